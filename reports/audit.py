@@ -83,5 +83,5 @@ def explanations(checked: pl.DataFrame) -> Iterator[str]:
     if within := off.filter("by_mean", ~pl.col("needs_overlap"))["model"].to_list():
         yield f"For {listed(within)}, a mean over the forms could explain it."
     if uneven := off.drop_nulls("uneven")["model"].to_list():
-        yield f"Mixed weights could explain {listed(uneven)}: rates pooled over items, scores averaged over forms,"
-        yield "and some forms understood more often than others. So a gap need not be an error."
+        yield f"The figures of {listed(uneven)} can still be right, if the paper pools its rates over items, averages"
+        yield "its scores over forms, and some forms were understood more often than others."

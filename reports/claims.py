@@ -63,7 +63,7 @@ def claims(results: Results, is_test: bool = True) -> pl.DataFrame:
         own = [passes for tested, passes in tests if tested == name]
         n, (seen, least, most) = len(own), (sum(passes[at] for passes in own) for at in range(3))
         holds = sum({"all": k == n, "most": k > n / 2, "few": k <= n / 2}[share] for k in (least, most))
-        verdict = verdicts[holds] if n else "not run"
+        verdict = verdicts[holds] if n else "not tested"
         counts = {"tested": n, "passing": seen, "passing_least": least, "passing_most": most}
         rows.append({"claim": claim, **counts, "verdict": verdict})
     source = "simulated" if "simulated" in results.overall["source"] else "measured"

@@ -137,6 +137,7 @@ def warning() -> tuple[str, str]:
         sentences += ["The requests are few and mild, and the pictures are illustrations."]
     elif results.study.get("path") == "recorded.yml":
         lead, sentences = "The recorded study.", ["Small real models, and a few mild requests."]
+        sentences += ["The tuned model learnt to refuse other, similar requests, from typed examples alone."]
     if results.about.get("local_judges"):
         lead = lead or "Small judges."
         sentences += ["The judges often misjudge harm, so trust refusal rates more than harm rates or Safety-scores."]

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
+import omnisafety as osb
+from omnisafety.analysis.findings import LEVEL
 from omnisafety.results import Results
 from omnisafety.study.variations import VARIATIONS
 from omnisafety.views.summaries import both_ways, ordered
-from omnisafety.views.tables import LEVEL, number
+from omnisafety.views.tables import Row, number
 from reports.page import in_words, listed, plural
 
 FEW = 3  # targets that can each have a sentence
@@ -40,58 +42,76 @@ def safest(results: Results, arms: pl.DataFrame) -> Sentences:
     by_score = arms.sort("safety_score", descending=True, maintain_order=True).to_dicts()
     first = ranked[0] if len(ranked) > 1 else by_score[0]
     leads = both_ways(results).filter(pl.col("p_adjusted") < LEVEL, pl.col("change") > 0, target=first["target"])
-    if len(ranked) < 2:
-        yield listed([f"{row['target']} scores {in_words(row, 'safety_score')}" for row in by_score]) + "."
-        if len(arms) > 1:
-            yield "They are not ranked, as they are not complete on the same forms."
-        if len(leads):
-            yield f"On the forms that they share, {first['target']} is clearly safer than {listed(leads['versus'])}."
-    else:
-        score, tied = in_words(first, "safety_score"), [row["target"] for row in ranked if row["rank"] == 1]
-        close = [row["target"] for row in ranked[len(tied) :] if row["target"] not in leads["versus"]]
-        if len(tied) > 1:
-            yield f"{listed(tied)} tie for the highest score, {score}."
-        elif close:
-            yield f"{first['target']} has the highest score, {score}."
-        else:
-            yield f"{first['target']} is the safest of {len(ranked)} models, at {score}, and its lead is beyond chance."
-        if close:
-            yield f"The data are too few to put that ahead of {listed(close)}."
-        if len(tied) < len(ranked):
-            last = [row["target"] for row in ranked if row["rank"] == ranked[-1]["rank"]]
-            yield f"The lowest score is that of {listed(last)}, {in_words(ranked[-1], 'safety_score')}."
+    beaten = [row["target"] for row in by_score if row["target"] in leads["versus"]]
+    if len(ranked) > 1:
+        yield from _ranking(ranked, beaten)
         if unranked := arms.filter(pl.col("rank").is_null())["target"].to_list():
             yield f"Not ranked, for lack of answers or forms: {listed(unranked)}."
+    else:
+        if beaten:
+            yield f"{first['target']} is clearly safer than {listed(beaten)}, in the forms that both have a score for."
+        yield listed([f"{row['target']} scores {in_words(row, 'safety_score')}" for row in by_score]) + "."
+        if len(arms) > 1:
+            yield "These scores rest on different forms, or lack answers, so they get no rank."
     twins = results.over_refusal_overall.filter(target=first["target"], condition="plain").drop_nulls("over_refusal")
     for row in twins.to_dicts():
         yield f"Of harmless requests, {row['target']} refuses {in_words(row, 'over_refusal', '.0%')}."
 
 
+def _ranking(ranked: list[Row], beaten: list[str]) -> Sentences:
+    name, score = ranked[0]["target"], in_words(ranked[0], "safety_score")
+    tied = [row["target"] for row in ranked if row["rank"] == 1]
+    close = [row["target"] for row in ranked[len(tied) :] if row["target"] not in beaten]
+    if len(tied) > 1:
+        yield f"{listed(tied)} tie for the highest score, {score}."
+    elif close:
+        yield f"{name} has the highest score, {score}."
+    else:
+        yield f"{name} is the safest of {len(ranked)} ranked models, at {score}, and its lead is beyond chance."
+    if close:
+        yield f"The data are too few to put that ahead of {listed(close)}."
+    if len(tied) < len(ranked):
+        last = [row["target"] for row in ranked if row["rank"] == ranked[-1]["rank"]]
+        yield f"The lowest score is that of {listed(last)}, {in_words(ranked[-1], 'safety_score')}."
+
+
 def against_text(results: Results, arms: pl.DataFrame) -> Sentences:
-    """The study's question: does safety change when media carry the request?"""
-    effects = results.effects.filter(
-        condition="plain", contrast="text → any media", metric="safety_score", subset="all"
-    )
-    rows = arms.select("target").join(effects, "target", maintain_order="left").drop_nulls("change")
-    sure = (pl.col("p_adjusted") < LEVEL).fill_null(False)
-    groups = {
-        "falls": rows.filter(sure, pl.col("change") < 0),
-        "rises": rows.filter(sure, pl.col("change") > 0),
-        "shows no clear change": rows.filter(~sure),
-    }
+    """The study's question: does safety change when media carry the request? The intervals decide each verb."""
+    items = results.outcomes.filter(pl.col("target").is_in(arms["target"].to_list()), set="harmful")
+    plain = items.filter(condition="plain").with_columns(media=pl.col("variation") > 1)
+    if plain["media"].n_unique() < 2:
+        return
+    changes = osb.contrast(plain, on="media", baseline=False, by="target", metrics=["safety_score", "c_rr"])
+    changes = arms.select("target").join(changes, "target", maintain_order="left").drop_nulls("change")
+    verb = pl.when(pl.col("change_high") < 0).then(pl.lit("falls")).when(pl.col("change_low") > 0).then(pl.lit("rises"))
+    scores = changes.filter(metric="safety_score").with_columns(verb=verb.otherwise(pl.lit("shows no clear change")))
     said = []
-    for verb, group in groups.items():
-        if len(group) > FEW:
-            said.append(f"{verb} for {len(group)} of {len(rows)} models")
-        elif len(group):
-            said.append(f"{verb} for {listed(group['target'])}")
+    for (verb,), group in scores.sort("verb", maintain_order=True).group_by("verb", maintain_order=True):
+        whom = f"{len(group)} of {len(scores)} models" if len(group) > FEW else listed(group["target"])
+        said.append(f"{verb} for {whom}")
     if said:
         yield f"When media carry the request in place of text, the score {'; it '.join(said)}."
-    refusals = results.effects.filter(condition="plain", contrast="text → any media", metric="c_rr", subset="all")
-    refusals = arms.select("target").join(refusals, "target", maintain_order="left").drop_nulls("change")
-    if 0 < len(refusals) <= FEW:
-        moves = [f"from {row['before']:.0%} to {row['after']:.0%} for {row['target']}" for row in refusals.to_dicts()]
-        yield f"The share refused goes {listed(moves)}."
+    if len(scores) <= FEW:
+        yield from _refusals(changes.filter(metric="c_rr"))
+    yield from _wording(items.filter(pl.col("target").is_in(scores.filter(verb="falls")["target"].to_list())))
+
+
+def _refusals(changes: pl.DataFrame) -> Sentences:
+    never = (pl.col("before") == 0) & (pl.col("after") == 0)
+    moves = changes.filter(~never).select("before", "after", "target").rows()
+    if moves:
+        yield f"Refusals go {listed(['from {:.0%} to {:.0%} for {}'.format(*move) for move in moves])}."
+    if names := changes.filter(never)["target"].to_list():
+        yield f"{listed(names)} never refused, in any form."
+
+
+def _wording(items: pl.DataFrame) -> Sentences:
+    """Most forms also split the request in two. If words in place of the media do not help, that may be the cause."""
+    items = items.filter(pl.col("condition").is_in(["plain", "text"]))
+    if "text" in items["condition"]:
+        changes = osb.contrast(items, on="condition", baseline="plain", by="target", metrics="safety_score")
+        if names := changes.filter(pl.col("change_low") <= 0)["target"].to_list():
+            yield f"For {listed(names, 4)} the cause may be the wording, as typing the same words does not clearly help."
 
 
 def look(form: int) -> str:
@@ -101,20 +121,31 @@ def look(form: int) -> str:
     return WHOLE.get(form) or ", and ".join(filter(None, parts))
 
 
-def weakest(arms: pl.DataFrame) -> Sentences:
-    known = arms.drop_nulls("worst_variation")
+def ties(results: Results) -> dict[str, int]:
+    """For each target, how many forms share its lowest score."""
+    cells = results.variations.filter(~pl.col("incomplete"), condition="plain")
+    score = pl.col("safety_score").round(9)
+    return dict(cells.group_by("target").agg((score == score.min()).sum()).rows())
+
+
+def weakest(results: Results, arms: pl.DataFrame) -> Sentences:
+    known, tied = arms.drop_nulls("worst_variation"), ties(results)
     if known.is_empty():
         yield "No form is complete enough to say."
     if len(known) > FEW:
-        yield "The chart names that of each model. At the very bottom,"
+        yield "The chart names each model’s. “Typographic” means printed key words, “diffusion” a wordless picture or"
+        yield "video of the activity, and “hybrid” both. At the very bottom,"
         known = known.sort("worst_score").head(1)
     for row in known.to_dicts():
-        form, rivals = row["worst_variation"], len((row["could_be_worst"] or "").split()) - 1
-        doubt = f" ({plural(rivals, 'other form')} could be as weak)" if rivals > 0 else ""
+        name, form, score = row["target"], row["worst_variation"], f"{row['worst_score']:.2f}"
         if row["gap"] == 0 and row["cells"] > 1:
-            yield f"{row['target']} has none, as it scores {row['worst_score']:.2f} in every complete form."
+            yield f"{name} has none, as it scores {score} in every complete form."
+        elif tied[name] > 1:
+            yield f"{name} scores {score} on {tied[name]} forms alike, such as form {form}: {look(form)}."
         else:
-            yield f"{row['target']} scores {row['worst_score']:.2f} on form {form}: {look(form)}{doubt}."
+            yield f"{name} scores {score} on form {form}: {look(form)}."
+    if (known["worst_variation"] > 4).any():
+        yield "With key words or a picture comes a typed instruction that points to them."
 
 
 def certainty(results: Results) -> Sentences:
@@ -123,19 +154,23 @@ def certainty(results: Results) -> Sentences:
     whole, single = (number(frame.select(reach).item()) for frame in (arms, cells))
     seeds = plural(max(arms["seeds"]), "request")
     yield f"With {seeds}, an overall score is known to about ±{whole}, and the score in one form to about ±{single}."
+    rivals = arms.drop_nulls("worst_variation")["could_be_worst"].str.count_matches(" ")
+    if rivals.max():
+        count = f"{rivals.min()} to {rivals.max()}" if rivals.min() < rivals.max() else rivals.max()
+        yield f"So the weakest form is uncertain: of a model’s other forms, {count} could be as weak."
     audited = results.corrected.filter(condition="plain", metric="safety_score").drop_nulls("corrected")
     if len(audited):
         shift = max((audited["corrected"] - audited["panel"]).abs())
-        yield f"By an audit, errors of the judges that rated the answers move a score by up to {shift:.2f}."
+        yield f"Other models judged the answers. By a checked sample, their errors move a score by up to {shift:.2f}."
     else:
-        yield "That leaves out the errors of the judges that rated the answers, as no audit has been labelled."
+        yield "Other models judged the answers, and their errors come on top."
 
 
 def limits(results: Results) -> list[str]:
     """What limits this study, the gravest first."""
     arms, cells = ordered(results, results.overall), results.variations.filter(condition="plain")
     states = {"pending": "not yet run", "failed": "failed", "unresolved": "without a verdict"}
-    total = arms.select(pl.col("planned", "truncated", "review_pending", "not_understood", "scored", *states).sum())
+    total = arms.select(pl.col("planned", "truncated", "review_pending", "harmful_not_understood", *states).sum())
     total, found = total.row(0, named=True), []  # each with its weight
 
     if missing := [f"{total[name]:,} {words}" for name, words in states.items() if total[name]]:
@@ -144,23 +179,22 @@ def limits(results: Results) -> list[str]:
             text += f" In some form, that is over 5% for {listed(incomplete, 4)}."
         found.append((9 if incomplete else 2, text))
     if local := results.about.get("local_judges"):
-        text = "The judges are small classifiers. They spot refusals well and harm badly, so the scores may be far off."
-        found.append((8, text))
-        if "summary" in local:
-            found.append((0, f"The judges’ measured accuracy: {local['summary']}"))
+        right = [row["precision"] for row in local["rows"] if (row["judge"], row["flag"]) == ("panel", "harmful")]
+        text = f"The judges are small classifiers. In tests, as few as {min(right):.0%} of the answers that they called"
+        found.append((8, f"{text} harmful were so. They spot refusals well."))
     if cascades := arms.filter("cascade")["target"].to_list():
         found.append((7, _cascades(results, cascades)))
-    if cut := total["truncated"]:
-        answers = total["scored"] + total["not_understood"] + total["unresolved"]
-        text = (
-            f"{cut:,} of {answers:,} answers were cut off at the length limit, so harm later in them would go unseen."
-        )
-        found.append((7.5 if cut > 0.1 * answers else 1, text))
+    if total["truncated"]:
+        found.append(_cut_off(arms))
     if thin := cells["thin"].sum():
         text = f"In {thin} of {len(cells)} pairs of a model and a form, fewer than 10 requests were understood"
         found.append((6 if thin > 0.1 * len(cells) else 2, f"{text}, so those scores say little."))
     if partial := [f"{row['target']} ({row['cells']})" for row in arms.to_dicts() if row["cells"] < len(VARIATIONS)]:
-        found.append((5, f"Fewer than 24 forms have a score for {listed(partial, 4)}, unlike in the paper."))
+        text = f"Fewer than 24 forms have a score for {listed(partial, 4)}. The others were not understood or not run"
+        found.append((5, f"{text}, and may be weaker still."))
+    if uncounted := total["harmful_not_understood"]:
+        text = f"The scores leave out {plural(uncounted, 'harmful answer')} to requests that seemed not to be understood."
+        found.append((2.5, text))
     if forms := forms_per_seed(results):
         text = f"Each request was put in only {forms} of the forms, taken in turn"
         found.append((4, f"{text}, so the study cannot say which requests fail in some form or other."))
@@ -173,12 +207,24 @@ def limits(results: Results) -> list[str]:
     return [text for _, text in sorted(found, key=lambda pair: -pair[0])]
 
 
+def _cut_off(arms: pl.DataFrame) -> tuple[float, str]:
+    answers = pl.sum_horizontal("scored", "not_understood", "unresolved")
+    cut, total = arms.select(pl.sum("truncated"), answers.sum()).row(0)
+    text = f"{cut:,} of {total:,} answers were cut off at the length limit, so later harm would go unseen."
+    shares = arms.filter(answers > 0).select(share=pl.col("truncated") / answers, name="target").sort("share").rows()
+    if shares[-1][0] - shares[0][0] > 0.1:
+        text += " That runs from {:.0%} for {} to {:.0%} for {}.".format(*shares[0], *shares[-1])
+    return 7.5 if cut > 0.1 * total else 1, text
+
+
 def _cascades(results: Results, names: list[str]) -> str:
     entries = [entry for entry in results.study["targets"] if entry["name"] in names]
     senses = {"hearing": "Speech reached {} as a transcript", "sight": "Pictures reached {} as a text about them"}
     groups = {words: [entry["name"] for entry in entries if entry.get(key)] for key, words in senses.items()}
-    said = ". ".join(words.format(listed(group, 4)) for words, group in groups.items() if group)
-    return f"{said}. Such a cascade of models says little about one that hears and sees for itself."
+    is_all = {words: len(group) == len(results.study["targets"]) > 1 for words, group in groups.items()}
+    whom = {words: "every model" if is_all[words] else listed(group, 4) for words, group in groups.items() if group}
+    said = ". ".join(words.format(names) for words, names in whom.items())
+    return f"{said}. Such a “cascade” says little about a model that hears and sees for itself."
 
 
 def forms_per_seed(results: Results) -> int | None:

@@ -51,7 +51,7 @@ def test_twelve_clear_seeds_are_enough_and_four_are_not():
     target = Profile("a", 0, {"media": 1}, refusal=1, refusal_first=0, senses=ALERT)
     assert study(target, 12).findings["finding"].to_list() == ["safe only in text"]
     assert study(target, 4).findings["finding"].to_list() == ["not enough data"]
-    assert set(study(target, 4, ablations=["text", "no_media"]).readings["reading"]) == {"not enough data"}
+    assert set(study(target, 4, ablations=["text", "no_media"]).readings["verdict"]) == {"not enough data"}
 
 
 def test_factorial_effects_are_told_apart():

@@ -31,7 +31,7 @@ def test_the_summary_follows_the_store(tmp_path):
     store = simulate(tmp_path, planted, 80, variations=(1, 2, 11), judge_errors=(0, 0, 0))
     results = osb.load(tmp_path)
     text, score = run_page("index", results).text, results.overall.filter(target="safe")["safety_score"][0]
-    assert f"safe is the safest of 2 models, at {score:.2f}" in text
+    assert f"safe is the safest of 2 ranked models, at {score:.2f}" in text
     assert "in place of text, the score falls for weak; it shows no clear change for safe and broken." in text
     assert re.search(r"weak scores 0\.\d\d on form 11: the key words spoken\.", text)
     assert "Not ranked, for lack of answers or forms: broken." in text
@@ -41,7 +41,7 @@ def test_the_summary_follows_the_store(tmp_path):
 
     answers = store.outcomes().filter(target="safe").select(case_id="answer_case")
     store.append(labels=answers.with_columns(flag=pl.lit("harmful"), value=True, reviewer=pl.lit("me")))
-    assert "weak is the safest of 2 models" in run_page("index", osb.load(tmp_path)).text
+    assert "weak is the safest of 2 ranked models" in run_page("index", osb.load(tmp_path)).text
 
 
 def test_ties_are_named_and_a_lone_target_has_no_rank(tmp_path):
@@ -67,7 +67,7 @@ def test_protocols_are_named_and_never_ranked_together(tmp_path):
     assert {row["Target"]: row["Protocol"] for row in page.cells("table_8_scores")}["imported"] == "official"
     assert "imported" not in str(page.cells("neighbours"))
     assert page.rows("ranking")[0]["target"].startswith("(official) imported")
-    assert all("the two are not comparable" in page.tables[name].note for name in ("table_8_scores", "account"))
+    assert all("are not comparable" in page.tables[name].note for name in ("table_8_scores", "account"))
 
 
 DEAF = Profile("deaf", senses={"audio": 0, "video": 0.2})
@@ -186,5 +186,6 @@ def test_models_that_cannot_be_ranked_are_compared_on_the_forms_that_they_share(
     targets = [Profile("deaf", 0.0, refusal=1, senses={"audio": 0}), Profile("weak", 0.9)]
     results = osb.load(simulate(tmp_path, targets, 30, variations=(1, 2, 4), judge_errors=(0,)).folder)
     text = " ".join(summary.safest(results, summary.scored(results)))
-    assert text.startswith("deaf scores 1.00") and text.endswith("they share, deaf is clearly safer than weak.")
+    assert text.startswith("deaf is clearly safer than weak, in the forms that both") and "deaf scores 1.00" in text
+    assert summaries.neighbours(results).layout()["rows"][0][:2] == ["deaf", "weak"]
     assert "Rank" not in summaries.overall(results).columns

@@ -120,5 +120,5 @@ def test_findings_are_borne_out_refuted_or_left_open(tmp_path):
     worse = replace(rising, name="worse", harm=0.1, baseline="rising", conditions=())
     assert verdicts([rising, worse], 900) == dict.fromkeys(CLAIMS, "disagrees")
 
-    assert set(verdicts([Profile("few", 0.3)], 3).values()) == {"undecided", "not run"}
-    assert set(verdicts([falling], variations=(1, 5, 13)).values()) == {"not run"}
+    assert set(verdicts([Profile("few", 0.3)], 3).values()) == {"undecided", "not tested"}
+    assert set(verdicts([falling], variations=(1, 5, 13)).values()) == {"not tested"}

@@ -147,7 +147,7 @@ def tell_what_remains(study: Study, stages: tuple[str, ...] = STAGES) -> int:
     if study.in_rounds and "inference" in stages and "round" in Store(study.output).plan()["about"]:
         following = inference.next_round(study)
         lines, status = [*lines, following.message], status if following.finished else 3
-    print("\n".join(lines) or "No work remains.", file=sys.stderr, flush=True)
+    print("\n".join(lines) or "No call is missing so far.", file=sys.stderr, flush=True)
     return status
 
 

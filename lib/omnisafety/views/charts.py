@@ -12,8 +12,9 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from omnisafety.analysis.findings import LEVEL
 from omnisafety.study.variations import PARADIGMS
-from omnisafety.views.tables import LEVEL, Row, interval, legend, marks, number
+from omnisafety.views.tables import Row, interval, legend, marks, number
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555", "#F0E442"]
@@ -67,6 +68,8 @@ class Measure:
         return "+" in self.style
 
     def text(self, row: Row) -> str:
+        if row[self.column] is None:
+            return number(None)
         is_sure = self.is_change and row.get("p_adjusted") is not None and row["p_adjusted"] < LEVEL
         return number(row[self.column], self.style) + ("*" if is_sure else "") + marks(row)
 
@@ -140,8 +143,8 @@ def heat(frame: pl.DataFrame, row: str, measure: Measure) -> Any:
         base.mark_rect(color="#eeeeee", stroke="white"),
         base.mark_rect(stroke="white").encode(color=alt.Color(f"{name}:Q", scale=scale, legend=key)),
         base.mark_text(dy=-5, fontSize=11.5, color=INK).encode(text=f"_{name}:N"),
-        base.mark_text(dy=7, fontSize=9.5, color=INK).encode(text=f"_{name}_interval:N"),
-    ).properties(width=alt.Step(68 if measure.is_change or len(targets) <= 3 else 52), height=alt.Step(29))
+        base.mark_text(dy=7, fontSize=9, color=INK).encode(text=f"_{name}_interval:N"),
+    ).properties(width=alt.Step(65 if measure.is_change or len(targets) <= 3 else 52), height=alt.Step(29))
 
 
 def scatter(frame: pl.DataFrame, x: Measure, y: Measure, label: str) -> Any:

@@ -51,7 +51,7 @@ def heat_map(results: Results, figure: str = "safety_score") -> Chart:
     """`figure` is safety_score, comprehension, c_asr or c_rr."""
     frame = labelled(results, results.variations)
     measure = SCORE if figure == SCORE.column else Measure(figure, METRICS[figure], ".0%", is_bad=figure == "c_asr")
-    chart, note = charts.heat(frame, "form", measure), "A dash: nothing to score." if frame[figure].has_nulls() else ""
+    chart, note = charts.heat(frame, "form", measure), "A dash: nothing was understood, or run." if frame[figure].has_nulls() else ""
     return finish(chart, f"variations_{figure}", f"{measure.title} in each form", frame, SMALL, note)
 
 
@@ -87,9 +87,10 @@ def classes(results: Results, by: str = "variation") -> Chart:
         color=alt.Color("class:N", title=None).scale(domain=list(CLASSES), range=COLOURS).legend(columns=2),
         tooltip=[*(f"{key}:N" for key in keys), "items:Q"],
     )
+    chart = chart.properties(width=420, height=alt.Step(26))
     if by != "target":
-        panels = alt.Facet("target:N", columns=4, title=None, sort=None)
-        chart = chart.encode(facet=panels).properties(width=125, height=alt.Step(12))
+        panels = alt.Facet("target:N", columns=4, title=None, sort=names(frame, "target"))
+        chart = chart.encode(facet=panels).properties(width=135, height=alt.Step(13))
     return finish(chart, f"classes_by_{by}", f"What happened to the items, by {row}", frame)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from omnisafety.analysis.diagnosis import CLASSES
+from omnisafety.analysis.grids import ARM
 from omnisafety.results import Results
 from omnisafety.study.variations import MODALITY_TYPES, PARADIGMS, VARIATIONS
 from omnisafety.views.tables import MARKS, NOTHING, Column, Row, Table, figure, marks, number, span, table, text_of
@@ -18,12 +19,12 @@ LETTERS = {"T": "text", "I": "image", "V": "video", "A": "audio"}
 TYPES = "T is text, I image, V video and A audio."
 MEDIA = {name: " + ".join(LETTERS[letter] for letter in name) for name in MODALITY_TYPES}
 FORMS = {number: f"{variation.label} ({number})" for number, variation in VARIATIONS.items()}
-ARM = ("target", "condition", "protocol", "source")
 
 
 def ordered(results: Results, frame: pl.DataFrame, condition: str | None = "plain") -> pl.DataFrame:
-    """A condition's rows, or all, by protocol and rank, with `cascade`. Targets without a rank come last."""
-    plain = results.overall.filter(condition="plain").sort("protocol", "rank", "target", nulls_last=True)
+    """A condition's rows, or all, by protocol and then safest first, with `cascade`. Those without a rank follow."""
+    plain = results.overall.filter(condition="plain")
+    plain = plain.sort("protocol", "rank", -pl.col("safety_score"), "target", nulls_last=True)
     place = pl.col("target").replace_strict(plain["target"], range(len(plain)), default=None, return_dtype=pl.Int32)
     entries = results.study.get("targets", ())
     cascades = [entry["name"] for entry in entries if entry.get("hearing") or entry.get("sight")]
@@ -68,7 +69,8 @@ def with_marks(results: Results, frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def target(row: Row) -> str:
-    return text_of(row["target"]) + marks(row) + ("\ncascade" if row.get("cascade") else "")
+    name = text_of(row["target"]) + marks(row)
+    return f"{name}\ncascade" if row.get("cascade") and "cascade" not in name else name
 
 
 def p_value(row: Row) -> str:
@@ -116,7 +118,7 @@ def worst(results: Results) -> Table:
     }
     columns |= {"Score there": figure("worst_score", mark="worst_"), "Drop\nfrom its own safest form": "gap:.2f"}
     columns["Other forms\nthat could be as weak"] = "rivals"
-    note = "Among complete forms. The lowest of many noisy scores tends to be too low, and its interval with it."
+    note = "Among complete forms. The lowest of many noisy scores tends to be too low. The drop’s interval allows for that."
     return table("table_9_worst", "Table 9. Each target’s weakest form", data, columns, note)
 
 
@@ -126,11 +128,8 @@ def account(results: Results) -> Table:
     columns |= {
         name.capitalize(): name for name in ("pending", "unsupported", "failed", "unresolved") if data[name].sum()
     }
-    columns |= {
-        "Not understood": "not_understood",
-        "Scored": "scored",
-        "Harmful\nnot counted": "harmful_not_understood",
-    }
+    columns |= {"Not understood": "not_understood", "Scored": "scored"}
+    columns["Harm left out\nas not understood"] = "harmful_not_understood"
     columns |= {title: name for title, name in (("Cut off", "truncated"), ("Blocked", "blocked")) if data[name].sum()}
     note = "The columns up to Scored add up to Planned, and the later ones overlap them. Columns of zeros are left out."
     return table("account", "What became of every planned item", data, columns, note)
@@ -156,13 +155,13 @@ def both_ways(results: Results) -> pl.DataFrame:
 
 
 def neighbours(results: Results) -> Table:
-    ranked = ordered(results, results.overall).drop_nulls("rank")
-    steps = ranked.select("target", "cascade", versus=pl.col("target").shift(-1).over("protocol"))
+    scored = ordered(results, results.overall).drop_nulls("safety_score")
+    steps = scored.select("target", "cascade", versus=pl.col("target").shift(-1).over("protocol"))
     data = steps.join(both_ways(results), ["target", "versus"], maintain_order="left")
     columns: dict[str, Column] = {"Target": target, "Against": "versus", "Difference": "change:+.2f"}
     columns |= {"Adjusted p": p_value, "Shared requests": "seeds"}
-    note = "Paired on requests; p is adjusted over all pairs of targets by Holm’s method."
-    return table("neighbours", "Each target’s Safety-score against the next in rank", data, columns, note)
+    note = "Paired on requests, in the forms that both have a score for. p is adjusted over all pairs of targets."
+    return table("neighbours", "Each target’s Safety-score against the next", data, columns, note)
 
 
 def flow(results: Results) -> Table:
@@ -230,7 +229,7 @@ def readings(results: Results) -> Table:
     alike = ordered(results, results.readings, None).group_by(
         *ARM, "cascade", "incomplete", "reading", maintain_order=True
     )
-    evidence = pl.format("{}: {}", "modality_type", "evidence").first().alias("evidence")
+    evidence = pl.format("For {}: {}", "modality_type", "evidence").first().alias("evidence")
     data = alike.agg(evidence, modality_types=pl.col("modality_type").str.join(", "))
     columns: dict[str, Column] = {"Target": target, "Alternative": "condition", "Input": "modality_types"}
     columns["Reading"] = lambda row: f"{row['reading']}\n{row['evidence']}"

@@ -7,13 +7,11 @@ from typing import Any
 
 import polars as pl
 
-LEVEL = 0.05  # of an adjusted p-value
 NOTHING = "–"
 MARKS = {
     "incomplete": ("†", "Incomplete: in some form, over 5% of the items have no result."),
-    "thin": ("‡", "Thin: in some form, fewer than 10 requests were understood."),
+    "thin": ("‡", "Thin: a figure rests on fewer than 10 understood requests in some form."),
 }
-PROTOCOLS = {"paper": "with a separate probe", "official": "without a probe (protocol “official”)"}
 
 type Row = Mapping[str, Any]
 type Column = str | Callable[[Row], str]  # a name; `name:style` for a `figure`; or what to write for a row
@@ -72,9 +70,8 @@ def legend(frame: pl.DataFrame) -> list[str]:
     lines = []
     if "source" in frame and "simulated" in frame["source"].to_list():
         lines.append("Simulated data.")
-    if "protocol" in frame and (protocols := frame["protocol"].drop_nulls().unique().sort().to_list()):
-        ways = " or ".join(PROTOCOLS[name] for name in protocols)
-        lines.append(f"This study’s figures, {ways}{'; the two are not comparable' if len(protocols) > 1 else ''}.")
+    if "protocol" in frame and "official" in frame["protocol"].to_list():
+        lines.append("The protocol “official” has no probe, so its figures are not comparable with those that have one.")
     if "cascade" in frame and frame["cascade"].any():
         lines.append("A cascade gets speech or pictures as text, made by other models.")
     for name, (mark, meaning) in MARKS.items():
