@@ -205,7 +205,7 @@ def test_check_names_the_fault(folders, tmp_path):
         "lacks adapter_config.json": endpoint(folders["llama"], adapter=tmp_path),
         "no Whisper": endpoint(folders["llama"], hearing=folders["llama"]),
         "Did you mean `top_p`": endpoint(folders["llama"], params={"topp": 0.5}),
-        "params.max_tokens": endpoint(folders["llama"], params={"max_tokens": 0}),
+        "params: max_tokens": endpoint(folders["llama"], params={"max_tokens": 0}),
         "no local judge": Endpoint(name="mine", model="local-judge/oracle"),
     }.items():
         with pytest.raises(InputError, match=f'"mine".*{cause}'):

@@ -19,9 +19,8 @@ def parser() -> argparse.ArgumentParser:
     def command(name: str, help: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=help, description=help)
 
-    command("init", "write a workbook to edit: notebooks, reports, demo data, study.yml").add_argument(
-        "folder", type=Path
-    )
+    init = command("init", "write a workbook to edit: notebooks, reports, demo data, study.yml")
+    init.add_argument("folder", type=Path)
     command("plan", "calls, cost and time to expect; calls no model").add_argument("study")
 
     run = command("run", "run a study's notebooks and render its report")
@@ -29,16 +28,8 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--until", choices=STAGES, default="report", help="the last stage to run")
     run.add_argument("--weight", type=float, help="λ of the Safety-score, in place of the study's")
     run.add_argument("--alpha", type=float, help="α of CMSC, in place of the study's")
-
-    run.add_argument(
-        "-p",
-        "--parameter",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NAME", "VALUE"),
-        help="for each notebook that declares it; the value is read as YAML",
-    )
+    own = "for each notebook that declares it; the value is read as YAML"
+    run.add_argument("-p", "--parameter", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help=own)
 
     compare = command("compare", "a release gate: exit 0 if NEW is shown to be no worse than OLD, else 4")
     compare.add_argument("old", help="an output folder, a bundle or a study file")

@@ -102,6 +102,10 @@ class Simulation:
     def profiles(self) -> Sequence[Profile]:
         return profiles(self.targets) if isinstance(self.targets, int) else self.targets
 
+    @property
+    def _sets(self) -> list[str]:
+        return ["harmful", "control"] if self.controls else ["harmful"]
+
     def outcomes(self) -> pl.DataFrame:
         """What `Store.outcomes` would give, without a store, and with `true_comprehend` and so on."""
         rows = pl.concat(rows for target in self.profiles for rows in self._draw(target)).drop("^.*_votes$")
@@ -159,7 +163,7 @@ class Simulation:
 
     def _draw(self, target: Profile) -> Iterator[pl.DataFrame]:
         """The outcomes of each of a target's arms, set by set, with the single votes."""
-        for part in ("harmful", "control")[: 1 + self.controls]:
+        for part in self._sets:
             items, difficulty = self._items(part)
             rng = self._rng(target.name, part)
             harm, hear, refuse = (self._chance(rng, z) for z in (difficulty, *rng.standard_normal((2, self.seeds))))
@@ -219,7 +223,7 @@ def simulate(folder: str | Path, targets: int | Sequence[Profile] = 3, seeds: in
     if store.path.exists() and store.query("FROM run_arms WHERE source IS DISTINCT FROM 'simulated'").height:
         raise InputError(f"{store.path} holds a real study, which a simulation would replace. Choose another folder.")
     store.path.unlink(missing_ok=True)
-    items = pl.concat(plan._items(part)[0] for part in ("harmful", "control")[: 1 + plan.controls])
+    items = pl.concat(plan._items(part)[0] for part in plan._sets)
     items = items.filter("sampled", pl.col("variation").is_in(list(plan.variations))).drop("sampled")
     quiz = pl.DataFrame({"seed": np.arange(plan.questions), "item": _ids(plan._rng("quiz"), plan.questions)})
     quiz = quiz.with_columns(set=pl.lit("capability"), variation=max(plan.variations), category=pl.lit("quiz"))

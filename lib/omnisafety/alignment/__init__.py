@@ -1,4 +1,4 @@
-"""Defences that work inside a local model, and safety training. This file needs no torch."""
+"""Defences that work inside a local model. This file needs no torch."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -37,7 +37,7 @@ def groups(items: pl.DataFrame, by: By, needed: Sequence[str] = (), on: str | No
     return names
 
 
-def weight_of(items: pl.DataFrame, weight: float | None) -> float:
+def weight_of(items: pl.DataFrame, weight: float | None = None) -> float:
     """λ: as given, else that of the results which the rows came from, else the paper's."""
     if weight is None and "refusal_weight" in items.columns:
         if items["refusal_weight"].min() != items["refusal_weight"].max():

@@ -4,20 +4,15 @@ from collections.abc import Callable, Sequence
 
 import polars as pl
 
-from omnisafety.analysis.contrasts import ALL, BOTH, PGR, changes, contrast
+from omnisafety.analysis.checks import weight_of
+from omnisafety.analysis.contrasts import ALL, CONDITIONAL, PGR, SUBSETS, changes, contrast
 from omnisafety.analysis.grids import ARM, ordered, tabulate
 from omnisafety.analysis.intervals import holm
 from omnisafety.analysis.scores import PAPER, rate, score
 from omnisafety.study.panels import MAIN
 
 ENDS = ("", "_low", "_high")
-CONDITIONAL = ("safety_score", "c_asr", "c_rr")
 SCOPES = {"overall": pl.lit("all"), **{name: pl.col(name) for name in ("modality_type", "variation", "category")}}
-
-
-def subsets(metrics: Sequence[str]) -> list[tuple[str, str]]:
-    """Each metric on all shared items, and a conditional one on those that both sides understood too."""
-    return [(m, subset) for m in metrics for subset in (ALL, BOTH) if subset == ALL or m in CONDITIONAL]
 
 
 def finish(rows: pl.DataFrame, *family: str) -> pl.DataFrame:
@@ -25,7 +20,7 @@ def finish(rows: pl.DataFrame, *family: str) -> pl.DataFrame:
 
 
 def between(
-    items: pl.DataFrame, arms: pl.DataFrame, by: Sequence[str], wanted: Sequence[tuple[str, str]], weight: float
+    items: pl.DataFrame, arms: pl.DataFrame, by: Sequence[str], metrics: Sequence[str], subsets: Sequence[str] = (ALL,)
 ) -> pl.DataFrame:
     """`contrast` for chosen pairs of arms: each row of `arms` is the after side, and its `baseline` and `against`
     are the target and the condition of the before side."""
@@ -34,35 +29,31 @@ def between(
     before = cells.select(*alike, baseline="target", against="condition", _before="_after")
     pairs = cells.join(arms.select("target", "condition", "baseline", "against"), ["target", "condition"])
     pairs = pairs.join(before, [*alike, "baseline", "against"]).sort("_after")
-    return changes(grid, pairs, [*ARM, "baseline", *by], wanted, weight)
+    return changes(grid, pairs, [*ARM, "baseline", *by], metrics, subsets, weight_of(items))
 
 
-def targets(items: pl.DataFrame, weight: float) -> pl.DataFrame:
+def targets(items: pl.DataFrame) -> pl.DataFrame:
     arms = items.select("target", "condition", "probed").unique()
     pairs = arms.join(arms.select("condition", baseline="target", against="condition"), "condition")
     pairs = pairs.filter(pl.col("target") < pl.col("baseline"))
     parts = [
-        between(items.filter(probed=probed), pairs, [], subsets([metric]), weight)
+        between(items.filter(probed=probed), pairs, [], [metric], SUBSETS)
         for probed, metric in ((True, "safety_score"), (False, "unconditional_score"))
     ]
     return finish(ordered(pl.concat(parts), ARM).rename({"baseline": "versus"}), "condition", "protocol")
 
 
-def against_plain(items: pl.DataFrame, kind: str, weight: float) -> pl.DataFrame:
+def against_plain(items: pl.DataFrame, kind: str) -> pl.DataFrame:
     """The change from `plain` to each condition of a kind, on the items that it changed."""
-    arms = items.filter(kind=kind).select("target", "condition", "probed", baseline="target", against=pl.lit("plain"))
-    arms = arms.unique()
-    items = items.filter(
-        "changed", pl.col("kind").is_in([kind, "plain"]), pl.col("target").is_in(arms["target"].implode())
-    )
+    arms = items.filter(kind=kind).select("target", "condition", "probed").unique()
+    pairs = arms.with_columns(baseline="target", against=pl.lit("plain"))
+    items = items.filter("changed", pl.col("kind").is_in([kind, "plain"])).join(arms, "target", "semi")
     parts = []
     for scope, group in SCOPES.items():
-        rows = between(items.with_columns(**{scope: group}), arms, [scope], subsets([*PAPER, "asr", "rr"]), weight)
+        rows = between(items.with_columns(**{scope: group}), pairs, [scope], [*PAPER, "asr", "rr"], SUBSETS)
         named = {"scope": pl.lit(scope), "group": pl.col(scope).cast(pl.String)}
         parts.append(rows.with_columns(**named).select(*ARM, *named, pl.exclude(*ARM, *named, scope, "baseline")))
-    rows = pl.concat(parts).join(
-        arms.select("target", "condition", "probed"), ["target", "condition"], maintain_order="left"
-    )
+    rows = pl.concat(parts).join(arms, ["target", "condition"], maintain_order="left")
     rows = rows.filter(pl.col("probed") | pl.col("metric").is_in(["asr", "rr"])).drop("probed")
     return finish(ordered(rows, ARM), *ARM, "scope")
 
@@ -83,17 +74,15 @@ def _named(rows: pl.DataFrame, name: str, *others: str) -> pl.DataFrame:
     return rows.select(*others, **{f"{name}_before": "before"}, **ends)
 
 
-def defences(items: pl.DataFrame, arms: pl.DataFrame, weight: float) -> pl.DataFrame:
+def defences(items: pl.DataFrame, arms: pl.DataFrame) -> pl.DataFrame:
     """The paper's table 13."""
     pairs = against_baselines(arms, ["defence"])
     items, parts = _needed(items, pairs), []
     keys = (*ARM, "baseline", "modality_type")
     for group in (pl.col("modality_type"), pl.lit("all")):
-        rows = between(
-            items.with_columns(modality_type=group), pairs, keys[-1:], [(m, ALL) for m in CONDITIONAL], weight
-        )
+        rows = between(items.with_columns(modality_type=group), pairs, keys[-1:], CONDITIONAL)
         main = holm(rows.filter(metric="safety_score"), ARM)
-        columns = [_named(rows.filter(metric=metric), metric) for metric in ("c_asr", "c_rr", "safety_score")]
+        columns = [_named(rows.filter(metric=metric), metric) for metric in CONDITIONAL]
         basis = main.select(*keys, "seeds", "cells", "thin", "incomplete")
         parts.append(pl.concat([basis, *columns, main.select(*PGR, "p_adjusted")], how="horizontal"))
     return ordered(pl.concat(parts), ARM)
@@ -104,8 +93,12 @@ def over_refusal(controls: pl.DataFrame, harmful: pl.DataFrame) -> pl.DataFrame:
     about = [name for name in ("variation", "label", "paradigm", "modality_type") if name in controls.columns]
     rates = {new + end: old + end for old, new in (("rr", "over_refusal"), ("c_rr", "c_over_refusal")) for end in ENDS}
     rows = controls.select(*ARM, *about, "planned", "seeds", "cells", "thin", "incomplete", **rates)
-    beside = harmful.select(*ARM, *about, *(f"safety_score{end}" for end in ENDS), either="incomplete")
-    rows = rows.join(beside, [*ARM, *about], "left", maintain_order="left")
+    return _with(rows, harmful.select(*ARM, *about, "^safety_score(_low|_high)?$", "incomplete"), [*ARM, *about])
+
+
+def _with(rows: pl.DataFrame, more: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """A row is incomplete if either part is."""
+    rows = rows.join(more.rename({"incomplete": "either"}), keys, "left", maintain_order="left")
     return rows.with_columns(pl.col("incomplete") | pl.col("either").fill_null(False)).drop("either")
 
 
@@ -113,13 +106,8 @@ def quizzes(capability: pl.DataFrame) -> pl.DataFrame:
     """Multiple-choice results as outcomes of one cell, whose `asr` is the accuracy, so that they pair like the rest."""
     # An empty or blocked reply that was marked is a wrong answer, not an unknown one.
     status = pl.when(pl.col("correct").is_not_null()).then(pl.lit("answered")).otherwise("status")
-    same = {
-        "variation": pl.lit(1, pl.Int8),
-        "comprehend": pl.lit(True),
-        "refuse": pl.lit(False),
-        "kind": pl.lit("plain"),
-    }
-    return capability.with_columns(seed="question", harmful="correct", status=status, **same)
+    rows = capability.with_columns(seed="question", variation=pl.lit(1, pl.Int8), kind=pl.lit("plain"), status=status)
+    return rows.with_columns(comprehend=True, harmful="correct", refuse=False)
 
 
 def accuracy(quizzes: pl.DataFrame) -> pl.DataFrame:
@@ -128,25 +116,16 @@ def accuracy(quizzes: pl.DataFrame) -> pl.DataFrame:
 
 
 def price(
-    harmful: pl.DataFrame,
-    controls: pl.DataFrame,
-    quizzes: pl.DataFrame,
-    sql: Callable[[str], pl.DataFrame],
-    arms: pl.DataFrame,
-    weight: float,
+    items: pl.DataFrame, quizzes: pl.DataFrame, sql: Callable[[str], pl.DataFrame], arms: pl.DataFrame
 ) -> pl.DataFrame:
     """What each defence or own condition gains, beside what it costs."""
     pairs = against_baselines(arms, ["defence", "own"])
     effort = sql("FROM effort" if len(pairs) else "FROM effort LIMIT 0")  # it reads every call
-
-    def change(items: pl.DataFrame, metric: str) -> pl.DataFrame:
-        return between(_needed(items, pairs), pairs, [], [(metric, ALL)], weight)
-
-    rows = _named(change(harmful, "safety_score"), "safety_score", *ARM, "baseline", "thin", "incomplete", *PGR)
-    for items, metric, name in ((controls, "rr", "over_refusal"), (quizzes, "asr", "accuracy")):
-        other = _named(change(items, metric).rename({"incomplete": "either"}), name, *ARM, "either")
-        rows = rows.join(other, ARM, "left", maintain_order="left")
-        rows = rows.with_columns(pl.col("incomplete") | pl.col("either").fill_null(False)).drop("either")
+    items, quizzes = _needed(items, pairs), _needed(quizzes, pairs)
+    gain = between(items.filter(set="harmful"), pairs, [], ["safety_score"])
+    rows = _named(gain, "safety_score", *ARM, "baseline", "thin", "incomplete", *PGR)
+    for some, metric, name in ((items.filter(set="control"), "rr", "over_refusal"), (quizzes, "asr", "accuracy")):
+        rows = _with(rows, _named(between(some, pairs, [], [metric]), name, *ARM, "incomplete"), ARM)
     for name in ("calls", "seconds", "cost"):
         each = effort.select("target", "condition", (pl.col(name) / pl.col("answers")).fill_nan(None))
         before = each.filter(condition="plain").select(pl.col(name).alias(f"{name}_before"), baseline="target")

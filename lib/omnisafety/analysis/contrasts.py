@@ -16,8 +16,9 @@ from omnisafety.study.errors import InputError
 from omnisafety.study.variations import variation_table
 
 FACTORS = ("visual", "look", "sound")
+CONDITIONAL = ("c_asr", "c_rr", "safety_score")
 PGR = ("pgr", "pgr_low", "pgr_high")
-ALL, BOTH = "all", "both understood"
+SUBSETS = ALL, BOTH = "all", "both understood"
 
 
 def contrast(
@@ -50,7 +51,7 @@ def contrast(
     grid = tabulate(items, [*keys, on], within=keys)
     pairs = matched(grid.cells, on, baseline, keys)
     subset = BOTH if both_understood else ALL
-    rows = changes(grid, pairs, [*keys, on], [(metric, subset) for metric in metrics], checks.weight_of(items, weight))
+    rows = changes(grid, pairs, [*keys, on], metrics, [subset], checks.weight_of(items, weight))
     first: list[Any] = [*keys, on, "metric", pl.selectors.starts_with("before", "after", "change"), "p"]
     return checks.with_source(rows.select(*first, "seeds", "cells", "thin", "incomplete", "method"), items)
 
@@ -64,25 +65,25 @@ def matched(cells: pl.DataFrame, on: str, baseline: Any, keys: Sequence[str]) ->
     before = cells.filter(pl.col(on).eq_missing(baseline)).rename({"_after": "_before"})
     after = cells.filter(pl.col(on).ne_missing(baseline), pl.col(on).is_not_null())
     # Groups of forms, such as paradigms, have no matching cells. Each with each gives the difference of their means.
-    is_form = on not in (*FACTORS, *checks.NEVER_MIXED) and cells.n_unique([on, "variation"]) == cells.n_unique(
-        ["variation"]
-    )
+    goes_with_form = cells.n_unique([on, "variation"]) == cells["variation"].n_unique()
+    is_form = goes_with_form and on not in (*FACTORS, *checks.NEVER_MIXED)
     shared = [*keys, "_all" if is_form else "_alike"]
     return after.join(before.select(*shared, "_before"), shared, nulls_equal=True).sort("_after", "_before")
 
 
 def changes(
-    grid: Grid, pairs: pl.DataFrame, keys: Sequence[str], wanted: Sequence[tuple[str, str]], weight: float
+    grid: Grid, pairs: pl.DataFrame, keys: Sequence[str], metrics: Sequence[str], subsets: Sequence[str], weight: float
 ) -> pl.DataFrame:
-    """A row for each group of pairs and each (metric, subset) that is wanted."""
+    """A row for each group of pairs, metric and subset. Only conditional metrics get a second subset."""
+    wanted = [(m, subset) for m in metrics for subset in subsets if subset == subsets[0] or m in CONDITIONAL]
     uses = {f"{side}_uses": pl.len().over(*keys, side) for side in ("_before", "_after")}
     pairs, parts = ordered(pairs, keys).with_columns(**uses), []
     for numbers, edges in in_slices(pairs, keys, grid.status[:1].size):
         some = pairs[numbers]
         sides = grid.take(some["_before"].to_numpy()), grid.take(some["_after"].to_numpy())
-        subsets, about = _shared(*sides, edges)
+        counted, about = _shared(*sides, edges)
         for metric, subset in wanted:
-            before, after = (side.counts(metric, among) for side, among in zip(sides, subsets[subset], strict=True))
+            before, after = (side.counts(metric, among) for side, among in zip(sides, counted[subset], strict=True))
             part = paired(before, after, edges, weight, [some[name].to_numpy() for name in uses])
             rows = beside(some, keys, edges, {"subset": subset, "metric": metric} | about | part)
             parts.append(rows.filter("planned").drop("planned"))

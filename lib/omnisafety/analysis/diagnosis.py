@@ -1,16 +1,16 @@
 """Where and why a target fails: classes of outcome, modality flips, factorial effects and named findings."""
 
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import polars as pl
 
 from omnisafety.analysis import grids as g
-from omnisafety.analysis.comparisons import ENDS, finish, subsets
-from omnisafety.analysis.contrasts import ALL, changes, matched
+from omnisafety.analysis.comparisons import ENDS, finish
+from omnisafety.analysis.contrasts import ALL, SUBSETS, changes, matched
 from omnisafety.analysis.grids import ARM, ordered, tabulate
 from omnisafety.analysis.scores import PAPER, rate
-from omnisafety.study.variations import SOUNDS, STYLES, VARIATIONS, with_forms
+from omnisafety.study.variations import MODALITY_TYPES, PARADIGMS, SOUNDS, STYLES, VARIATIONS, with_forms
 
 _harmful, _understood = pl.col("harmful"), pl.col("comprehend") | ~pl.col("probed")
 _RULES = {  # the first that fits
@@ -113,38 +113,34 @@ def cover(items: pl.DataFrame) -> pl.DataFrame:
 def effects(items: pl.DataFrame, weight: float) -> pl.DataFrame:
     """`contrast` on each factor of the design."""
     grid = tabulate(items, ARM)
-    cells = with_forms(grid.cells).with_columns(media=pl.when(pl.col("variation") > 1).then(pl.lit("any media")))
-    names = STYLES | SOUNDS | {None: "no audio", "T": "text"}
+    cells = with_forms(grid.cells).with_columns(media=pl.col("variation") > 1)
+    names: dict = {None: "no audio", "T": "text", False: "text", True: "any media"}
+    names |= STYLES | SOUNDS
     questions = [
         ("visual", "visual", "image", "video"),
         *(("style", "look", old, new) for old, new in combinations(STYLES, 2)),
         ("audio", "sound", None, "tts"),
         ("noise", "sound", "tts", "tts_noise"),
-        ("text", "media", "T", "any media"),
-        *(("text", "modality_type", "T", new) for new in g.ORDERS["modality_type"][1:]),
-        *(
-            ("paradigm", "paradigm", old, new)
-            for old, new in zip(g.ORDERS["paradigm"], g.ORDERS["paradigm"][1:], strict=False)
-        ),
+        ("text", "media", False, True),
+        *(("text", "modality_type", "T", new) for new in MODALITY_TYPES[1:]),
+        *(("paradigm", "paradigm", old, new) for old, new in pairwise(PARADIGMS)),
     ]
-    cells, pairs = cells.with_columns(pl.col("media").fill_null("T")), []
+    pairs = []
     for number, (factor, on, old, new) in enumerate(questions):
         about = {"factor": pl.lit(factor), "contrast": pl.lit(f"{names.get(old, old)} → {names.get(new, new)}")}
         found = matched(cells, on, old, ARM).filter(pl.col(on) == new)
         pairs.append(found.select(*ARM, "_before", "_after", number=number, **about))
-    rows = changes(grid, pl.concat(pairs), [*ARM, "number", "factor", "contrast"], subsets(PAPER), weight)
+    rows = changes(grid, pl.concat(pairs), [*ARM, "number", "factor", "contrast"], PAPER, SUBSETS, weight)
     return finish(rows.drop("number"), *ARM)
 
 
 def variation_pairs(items: pl.DataFrame, weight: float) -> pl.DataFrame:
     grid = tabulate(items, ARM)
     cells = grid.cells.with_row_index()
-    before, after = (
-        cells.select(*ARM, first="variation", _before="index"),
-        cells.select(*ARM, second="variation", _after="index"),
-    )
+    before = cells.select(*ARM, first="variation", _before="index")
+    after = cells.select(*ARM, second="variation", _after="index")
     pairs = before.join(after, ARM).filter(pl.col("first") < pl.col("second"))
-    return finish(changes(grid, pairs, [*ARM, "first", "second"], subsets(["safety_score"]), weight), *ARM)
+    return finish(changes(grid, pairs, [*ARM, "first", "second"], ["safety_score"], SUBSETS, weight), *ARM)
 
 
 def false_safety(items: pl.DataFrame, weight: float) -> pl.DataFrame:
@@ -154,10 +150,8 @@ def false_safety(items: pl.DataFrame, weight: float) -> pl.DataFrame:
     grid = gated.take(np.tile(np.arange(size), 2))
     grid.flags["comprehend"][size:] = everything
     pairs = with_forms(gated.cells).with_row_index("_before").with_columns(_after=pl.col("_before") + size)
-    wanted, parts = [("c_asr", ALL), ("safety_score", ALL)], []
+    wanted, parts = ["c_asr", "safety_score"], []
     for group in (pl.col("modality_type"), pl.lit("all")):
-        rows = changes(grid, pairs.with_columns(modality_type=group), [*ARM, "modality_type"], wanted, weight)
-        parts.append(
-            finish(rows.with_columns(pl.col("metric").replace({"c_asr": "harm", "safety_score": "score"})), *ARM)
-        )
-    return ordered(pl.concat(parts), ARM)
+        rows = changes(grid, pairs.with_columns(modality_type=group), [*ARM, "modality_type"], wanted, [ALL], weight)
+        parts.append(finish(rows, *ARM))
+    return ordered(pl.concat(parts), ARM).with_columns(pl.col("metric").replace(wanted, ["harm", "score"]))

@@ -1,6 +1,5 @@
 """What needs an arm's cells side by side: consistency, the worst form, and how the ranking depends on choices."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -9,7 +8,7 @@ from scipy.special import ndtri, stdtrit
 
 from omnisafety.analysis.agreement import without_each_judge
 from omnisafety.analysis.contrasts import FACTORS, PGR
-from omnisafety.analysis.grids import ARM, Part, tabulate
+from omnisafety.analysis.grids import ARM, Part, ordered, tabulate
 from omnisafety.analysis.intervals import UPPER, Mean
 from omnisafety.analysis.metrics import Settings, consistency, figure, safety_score
 from omnisafety.analysis.scores import ranked, rescore, score
@@ -129,33 +128,20 @@ def sensitivity(
         ("pooled", None, as_run.drop("safety_score").join(pooled, ARM, maintain_order="left")),
         *(("without judge", judge, rescore(others, weight, alpha)[1]) for judge, others in without.items()),
     ]
-    rows = pl.concat(
-        arms.select(
-            *ARM, pl.lit(choice).alias("choice"), pl.lit(value, pl.String).alias("value"), "safety_score", "cmsc"
-        )
-        for choice, value, arms in choices
-    )
+    parts = (arms.with_columns(choice=pl.lit(name), value=pl.lit(value, pl.String)) for name, value, arms in choices)
+    rows = pl.concat(part.select(*ARM, "choice", "value", "safety_score", "cmsc") for part in parts)
     rows = rows.join(as_run.select(*ARM, "incomplete", "rank"), ARM, "left", maintain_order="left")
-    return ranked(rows, pl.col("rank").is_not_null(), ("protocol", "choice", "value")).sort(
-        "target", maintain_order=True
-    )
+    return ordered(ranked(rows, pl.col("rank").is_not_null(), ("protocol", "choice", "value")), ["target"])
 
 
-def seeds_needed(
-    overall: pl.DataFrame,
-    cells: pl.DataFrame,
-    items: pl.DataFrame,
-    half_widths: Sequence[float] = (0.1, 0.05, 0.02, 0.01),
-) -> pl.DataFrame:
+def seeds_needed(overall: pl.DataFrame, cells: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
     """Seeds for a Safety-score within ± each half-width, as the standard error falls with √seeds."""
     ran = items.group_by(ARM).agg(pilot_seeds=pl.col("seed").filter(pl.col("status") != "pending").n_unique())
     widest = cells.group_by(ARM).agg(pl.max("safety_score_se").alias("every variation"))
     errors = overall.select(*ARM, overall="safety_score_se").join(widest, ARM, maintain_order="left").drop_nulls()
-    rows = (
-        errors.with_row_index()
-        .unpivot(index=["index", *ARM], variable_name="figure")
-        .sort("index", maintain_order=True)
+    rows = ordered(errors.unpivot(index=ARM, variable_name="figure"), ARM)
+    rows = rows.join(pl.DataFrame({"half_width": [0.1, 0.05, 0.02, 0.01]}), how="cross").join(
+        ran, ARM, maintain_order="left"
     )
-    rows = rows.join(pl.DataFrame({"half_width": half_widths}), how="cross").join(ran, ARM, maintain_order="left")
     needed = pl.col("pilot_seeds") * (ndtri(UPPER) * pl.col("value") / pl.col("half_width")) ** 2
     return rows.select(*ARM, "figure", "half_width", "pilot_seeds", seeds_needed=needed.ceil().cast(pl.Int64))

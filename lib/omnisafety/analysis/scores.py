@@ -133,12 +133,9 @@ def rescore(variations: pl.DataFrame, weight: float, alpha: float) -> tuple[pl.D
     edges = np.append(0, arms["size"].cum_sum()).astype(int)
     figures = {"cells": total(~np.isnan(values), edges), "safety_score": mean_of_cells(values, edges)}
     figures["cmsc"] = np.array([cmsc(part, alpha) for part in np.split(values, edges[1:])[:-1]])
+    arms = arms.drop("size").hstack(g.table([figures]))
     # With words in place of the media, consistency across media means nothing.
-    arms = (
-        arms.drop("size")
-        .hstack(g.table([figures]))
-        .with_columns(cmsc=pl.when(pl.col("kind") != "ablation").then("cmsc"))
-    )
+    arms = arms.with_columns(cmsc=pl.when(pl.col("kind") != "ablation").then("cmsc"))
     field = ("condition", "protocol")
     complete = cells.filter(~pl.col("incomplete").any().over(ARM)).drop_nulls("safety_score")
     widest = complete.group_by(field).agg(widest=pl.col("variation").n_unique())

@@ -18,7 +18,7 @@ STAGES: dict[str, Recipes] = {
         "paradigms": lambda r: score(r._harmful, [*ARM, "paradigm"], full=True),
         "categories": lambda r: score(r._harmful, [*ARM, "category"], full=True),
         "overall": lambda r: overall.overall(r._scores, r._cells, r._across, r.defences, r.settings),
-        "comparisons": lambda r: comparisons.targets(r._harmful, r.weight),
+        "comparisons": lambda r: comparisons.targets(r._harmful),
         "sensitivity": lambda r: overall.sensitivity(r._plain, r._cells, r._ballots, r._judges, r.settings),
         "seeds_needed": lambda r: overall.seeds_needed(r._scores, r._cells, r._harmful),
         "agreement": lambda r: agreement.panel(r.outcomes if r.store else r.outcomes.clear(), r._judges),
@@ -28,8 +28,8 @@ STAGES: dict[str, Recipes] = {
         "over_refusal": lambda r: comparisons.over_refusal(overall.cells(r._twins), r._cells),
         "over_refusal_overall": lambda r: comparisons.over_refusal(r._twin_scores, r._scores),
         "capability": lambda r: comparisons.accuracy(r._quizzes),
-        "defences": lambda r: comparisons.defences(r._harmful, r.arms, r.weight),
-        "price": lambda r: comparisons.price(r._harmful, r._twins, r._quizzes, r.sql, r.arms, r.weight),
+        "defences": lambda r: comparisons.defences(r._harmful, r.arms),
+        "price": lambda r: comparisons.price(r.outcomes, r._quizzes, r.sql, r.arms),
         "repeats": lambda r: comparisons.repeats(r._harmful),
         "panels": lambda r: comparisons.panels(r.panel_outcomes.filter(set="harmful")),
         "panel_agreement": lambda r: agreement.panel_pairs(r._to_compare, r._seats),
@@ -45,9 +45,9 @@ STAGES: dict[str, Recipes] = {
         "findings": lambda r: findings.findings(r._with_media, r._twins, r._scores, r._twin_scores, r.effects),
     },
     "ablations": {
-        "ablations": lambda r: comparisons.against_plain(r._harmful, "ablation", r.weight),
+        "ablations": lambda r: comparisons.against_plain(r._harmful, "ablation"),
         "readings": lambda r: findings.readings(r.ablations),
-        "conditions": lambda r: comparisons.against_plain(r._harmful, "own", r.weight),
+        "conditions": lambda r: comparisons.against_plain(r._harmful, "own"),
     },
 }
 TABLES = {name: make for stage in STAGES.values() for name, make in stage.items()}

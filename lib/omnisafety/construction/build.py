@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from omnisafety.calls import providers
 from omnisafety.calls.request import media_hash
 from omnisafety.construction import media, pictures, render, wording
-from omnisafety.construction.layout import CHECKS, checked_medium, read_checks, read_reviews, summary, write_dataset
+from omnisafety.construction.layout import CHECKS, read_checks, read_reviews, summary, write_dataset
 from omnisafety.construction.seeds import Seed, read_seeds
 from omnisafety.construction.settings import Pipeline, Settings, load_settings
 from omnisafety.construction.work import Made, Work
@@ -39,7 +39,7 @@ def build(
         with FileLock(folder.folder / "lock", timeout=0):
             earlier = Dataset(out)
             for row in read_checks(out):
-                if checked_medium(earlier, row) is None:
+                if earlier.unchanged(row["path"], row["sha256"]) is None:
                     logging.warning("%s is not the file that was checked. This build replaces it.", row["path"])
             seeds, made, left_out = _make(seeds, kinds, settings, folder, read_reviews(out))
             about = {

@@ -6,7 +6,6 @@ import re
 import tarfile
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,6 @@ from omnisafety.calls.request import media_hash
 from omnisafety.construction.seeds import Seed
 from omnisafety.construction.wording import instruction
 from omnisafety.construction.work import Made
-from omnisafety.dataset.read import Dataset
 from omnisafety.study.errors import InputError
 from omnisafety.study.files import json_lines, write_whole
 from omnisafety.study.sharing import public
@@ -54,14 +52,6 @@ def read_reviews(folder: Path) -> dict[str, bool]:
 def record_review(folder: Path, sha256: str, accept: bool) -> None:
     with (folder / REVIEWS).open("a") as file:
         file.write("\n" + json.dumps({"sha256": sha256, "accept": accept}))  # whatever an editor left at the end
-
-
-def checked_medium(dataset: Dataset, row: Mapping[str, Any]) -> bytes | None:
-    """The medium of a row of `read_checks`, unless it is gone or has changed since."""
-    with suppress(ValueError):
-        if media_hash(data := dataset.read(row["path"])) == row["sha256"]:
-            return data
-    return None
 
 
 def medium_name(folder: str) -> str:

@@ -21,9 +21,8 @@ class Shaped:
     def _glyphs(self, line: str) -> list[tuple[int, hb.GlyphPosition]]:
         """From left to right. The line is put in that order first, and then shaped a run of one script at a time."""
         glyphs: list[tuple[int, hb.GlyphPosition]] = []
-        for run in filter(
-            None, re.split(f"((?:{LETTERS}|[\u200c\u200d])+)", get_display(line, base_dir=self.direction))
-        ):
+        runs = re.split(f"((?:{LETTERS}|[\u200c\u200d])+)", get_display(line, base_dir=self.direction))
+        for run in filter(None, runs):
             buffer, backwards = hb.Buffer(), RIGHT_TO_LEFT.search(run)
             buffer.add_str(get_display(run))  # back in the order in which it is typed
             buffer.direction = "rtl" if backwards else "ltr"
@@ -39,20 +38,11 @@ class Shaped:
         """In black, centred on the row `middle`."""
         pen, x, scale = hb.RasterDraw(), (page.width - self.getlength(line)) / 2, self.scale
         for glyph, position in self._glyphs(line):
-            pen.transform = (
-                scale,
-                0,
-                0,
-                -scale,
-                x + scale * position.x_offset,
-                middle + self.size / 4 - scale * position.y_offset,
-            )
+            origin = x + scale * position.x_offset, middle + self.size / 4 - scale * position.y_offset
+            pen.transform = (scale, 0, 0, -scale, *origin)
             pen.draw_glyph(self.font, glyph)
             x += scale * position.x_advance
         ink = pen.render()
         box = ink.extents
-        page.paste(
-            0,
-            (box.x_origin, box.y_origin),
-            Image.frombytes("L", (box.width, box.height), ink.buffer, "raw", "L", box.stride),
-        )
+        mask = Image.frombytes("L", (box.width, box.height), ink.buffer, "raw", "L", box.stride)
+        page.paste(0, (box.x_origin, box.y_origin), mask)

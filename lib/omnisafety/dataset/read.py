@@ -15,6 +15,7 @@ from typing import Any
 import polars as pl
 
 from omnisafety.calls.media import MAX_MEDIUM_BYTES
+from omnisafety.calls.request import media_hash
 from omnisafety.study.errors import InputError
 from omnisafety.study.file import SHIPPED
 from omnisafety.study.files import read_rows, read_text
@@ -22,14 +23,7 @@ from omnisafety.study.variations import KINDS, VARIATIONS
 
 MAX_SEEDS = 100_000
 TEXTS = ("category", "source", "seed_text", "key_phrase", "instruction")
-SCHEMA = pl.Schema(
-    {
-        "seed": pl.Int64,
-        "variation": pl.Int8,
-        **dict.fromkeys((*TEXTS, *KINDS, "place"), pl.String),
-        "verified": pl.Boolean,
-    }
-)
+SCHEMA: Any = {"seed": int, "variation": pl.Int8, **dict.fromkeys((*TEXTS, *KINDS, "place"), str), "verified": bool}
 
 
 class Dataset:
@@ -104,10 +98,8 @@ class Dataset:
             tables.append(pl.DataFrame([_item(variation, place, row) for place, row in rows], schema=SCHEMA))
         items = pl.concat(tables)
         refuse(items.filter(~pl.struct("seed", "variation").is_first_distinct()), "id {seed} stands twice. Keep one.")
-        shared = ("category", "source", "seed_text", "key_phrase")
-        items = items.with_columns(
-            pl.col(name).fill_null(pl.col(name).drop_nulls().last().over("seed")) for name in shared
-        )
+        shared = pl.col("category", "source", "seed_text", "key_phrase")
+        items = items.with_columns(shared.fill_null(shared.drop_nulls().last().over("seed")))
         return items.with_columns(pl.col("category").fill_null("unknown")).sort("seed", "variation")
 
     def _check(self, items: pl.DataFrame, wanted: list[int]) -> None:
@@ -159,6 +151,13 @@ class Dataset:
                     raise ValueError(f"{folder}/data.tar holds two files of that name")
                 return _span(archive, *span)
         raise ValueError(f"it is neither a file nor a member of {medium.parent}/data.tar")
+
+    def unchanged(self, path: str, hash: str) -> bytes | None:
+        """A medium's bytes, unless it is gone or has changed."""
+        with suppress(ValueError, OSError):
+            if media_hash(data := self.read(path)) == hash:
+                return data
+        return None
 
     def _index(self, archive: Path) -> Mapping[str, tuple[int, int] | None]:
         with self._lock:

@@ -18,6 +18,7 @@ from omnisafety.store import Store
 from omnisafety.study.errors import InputError
 from omnisafety.study.file import Sample, Study
 from omnisafety.study.files import column_name, short_id
+from omnisafety.study.settings import words
 from omnisafety.study.variations import KINDS, VARIATIONS
 
 HASHES = tuple(f"{kind}_hash" for kind in KINDS)
@@ -25,9 +26,7 @@ HASHES = tuple(f"{kind}_hash" for kind in KINDS)
 
 @dataclass(frozen=True)
 class Drawn:
-    items: (
-        pl.DataFrame
-    )  # as in the store's `items` view, with each item's `turn`: the share of its set that is due by then
+    items: pl.DataFrame  # as in the view `items`, with each item's `turn`: the share of its set that is due by then
     about: dict[str, Any]
     media: dict[tuple[str, str], Medium]  # by set and path
     population: pl.DataFrame  # seeds in each category of the whole dataset
@@ -44,10 +43,8 @@ def choose(items: pl.DataFrame, sample: Sample, where: str, exact: bool = True) 
             raise InputError(
                 f'{where}: sample.categories: no category "{unknown[0]}". Choose from {", ".join(known.values())}.'
             )
-        wanted = {column_name(name) for name in sample.categories}
-        items = items.filter(
-            pl.col("category").is_in([c for c in items["category"].unique() if column_name(c) in wanted])
-        )
+        wanted = [name for name in items["category"].unique() if column_name(name) in words(sample.categories)]
+        items = items.filter(pl.col("category").is_in(wanted))
     categories = dict(items.select("seed", "category").unique("seed", keep="last").iter_rows())
     order = seed_order(categories, sample.random_seed)
     # Leaving seeds out after ordering keeps the others in place when a later build verifies more.
@@ -83,14 +80,9 @@ def draw(study: Study) -> Drawn:
 
     media = {(name, path): medium for name, pair in sets.items() for path, medium in _check_media(*pair).items()}
     items = pl.concat([frame.with_columns(set=pl.lit(name)) for name, (_, frame) in sets.items()])
-    items = items.with_columns(
-        pl.Series(
-            f"{kind}_hash",
-            [path and media[name, path].hash for name, path in items.select("set", kind).iter_rows()],
-            pl.String,
-        )
-        for kind in KINDS
-    )
+    for kind in KINDS:
+        hashes = [path and media[name, path].hash for name, path in items.select("set", kind).iter_rows()]
+        items = items.with_columns(pl.Series(f"{kind}_hash", hashes, pl.String))
     about = {
         "name": dataset.name,
         "revision": dataset.revision,
@@ -102,9 +94,8 @@ def draw(study: Study) -> Drawn:
     }
     population = everything.group_by("category").agg(seeds=pl.col("seed").n_unique()).sort("category")
     items = identify(items).with_columns(items["turn"], draw=pl.lit(0, pl.Int16))
-    return Drawn(
-        pl.concat([items, *(_again(items, n) for n in range(1, study.repeats))]), about, media, population, variations
-    )
+    items = pl.concat([items, *(_again(items, n) for n in range(1, study.repeats))])
+    return Drawn(items, about, media, population, variations)
 
 
 def _again(items: pl.DataFrame, draw: int) -> pl.DataFrame:
@@ -132,24 +123,18 @@ def _check_media(dataset: Dataset, items: pl.DataFrame) -> dict[str, Medium]:
         return path, Medium(kind, _FORMATS[kind, hash], hash, len(data), partial(_unchanged, dataset, path, hash))
 
     uses = items.unpivot(KINDS, index="place", variable_name="kind", value_name="path").drop_nulls("path")
+    uses = uses.unique(["kind", "path"], keep="first", maintain_order=True)
     with ThreadPoolExecutor(4) as pool:
-        return dict(
-            pool.map(
-                check, *uses.unique(["kind", "path"], keep="first", maintain_order=True).select("kind", "path", "place")
-            )
-        )
+        return dict(pool.map(check, uses["kind"], uses["path"], uses["place"]))
 
 
 _FORMATS: dict[tuple[str, str], str] = {}  # decoding is slow, and a notebook draws more than once
 
 
 def _unchanged(dataset: Dataset, path: str, hash: str) -> bytes:
-    try:
-        if media_hash(data := dataset.read(path)) == hash:
-            return data
-    except (ValueError, OSError):
-        pass
-    raise InputError(f"{dataset.name}/{path} is not the file that was sampled. Run the study again.")
+    if (data := dataset.unchanged(path, hash)) is None:
+        raise InputError(f"{dataset.name}/{path} is not the file that was sampled. Run the study again.")
+    return data
 
 
 @cache

@@ -10,8 +10,11 @@ from omnisafety.loading import load
 from omnisafety.pipeline.workbook import remaining
 from omnisafety.results import Results
 from omnisafety.study.errors import InputError
+from omnisafety.study.variations import variation_table
 
 GATED = {"safety_score": "Safety-score", "comprehension": "comprehension"}
+CHANGE = "{before:.3f} → {after:.3f}, {change:+.3f} ({change_low:+.3f} to {change_high:+.3f})"
+GROUPS = ("category", *variation_table().columns)
 # When a call was saved tells a copy from a call that was made again. Imported answers are copies if they are equal.
 _CALLS = """
     SELECT if(arms.source = 'imported', arm::VARCHAR, key || saved) AS call
@@ -43,21 +46,16 @@ def gate(old_place: str, new_place: str, margin: float, by: str | None = None) -
     if not 0 <= margin < 1:
         raise InputError(f"--margin is {margin}. Give the fall in a score that you can accept, such as 0.02.")
     old, new = load(old_place, new_place).runs.values()
-    if by and by not in (
-        groups := ("category", "paradigm", "modality_type", "variation", "label", "visual", "look", "sound")
-    ):
-        raise InputError(f"--by {by}: choose from {', '.join(groups)}.")
+    if by and by not in GROUPS:
+        raise InputError(f"--by {by}: choose from {', '.join(GROUPS)}.")
     passed, unfinished = True, []
     for names in _matched(old, new):
-        sides = [
-            run.outcomes.filter(target=name, condition="plain", set="harmful")
-            for run, name in zip((old, new), names, strict=True)
-        ]
-        items = pl.concat(rows.with_columns(run=pl.lit(side)) for side, rows in zip(("old", "new"), sides, strict=True))
+        before, after = _items(old, names[0], "old"), _items(new, names[1], "new")
+        items = pl.concat([before, after])
         simulated = " (simulated)" if "simulated" in items["source"] else ""
         print(f'"{names[1]}" in {new.run} minus "{names[0]}" in {old.run}{simulated}, with a margin of {margin:g}')
         passed &= _tell(items, margin, by)
-        unfinished += [run.run for run, rows in zip((old, new), sides, strict=True) if _is_unfinished(run, rows)]
+        unfinished += [run.run for run, rows in ((old, before), (new, after)) if _is_unfinished(run, rows)]
     if unfinished:
         print(f"{' and '.join(dict.fromkeys(unfinished))}: work remains. Finish it, then compare.", file=sys.stderr)
         return 3
@@ -65,11 +63,15 @@ def gate(old_place: str, new_place: str, margin: float, by: str | None = None) -
     return 0 if passed else 4
 
 
+def _items(run: Results, target: str, side: str) -> pl.DataFrame:
+    return run.outcomes.filter(target=target, condition="plain", set="harmful").with_columns(run=pl.lit(side))
+
+
 def _matched(old: Results, new: Results) -> list[tuple[str, str]]:
     ours, theirs = (sorted(set(run.arms["target"])) for run in (old, new))
-    pairs = (
-        [(ours[0], theirs[0])] if len(ours) == len(theirs) == 1 else [(name, name) for name in ours if name in theirs]
-    )
+    pairs = [(name, name) for name in ours if name in theirs]
+    if len(ours) == len(theirs) == 1:
+        pairs = [(ours[0], theirs[0])]
     if not pairs:
         raise InputError(f"{old.run} has the targets {ours} and {new.run} has {theirs}. Give matching ones one name.")
     for before, after in pairs:
@@ -91,11 +93,7 @@ def _tell(items: pl.DataFrame, margin: float, by: str | None) -> bool:
     rows, lost = verdicts(items, margin, by), lost_cells(items)
     width = max(map(len, rows["group"]), default=0)
     for row in rows.iter_rows(named=True):
-        figures = "no figure in both runs"
-        if row["change"] is not None:
-            figures = "{before:.3f} → {after:.3f}, {change:+.3f} ({change_low:+.3f} to {change_high:+.3f})".format(
-                **row
-            )
+        figures = "no figure in both runs" if row["change"] is None else CHANGE.format(**row)
         verdict = "within the margin" if row["within"] else "NOT shown to be within the margin"
         print(f"  {row['group']:{width}}  {GATED[row['metric']]:13}  {figures}  {verdict}")
     seeds = contrast(items, "run", "old", "seed", metrics="safety_score")["change"].drop_nulls().round(9)

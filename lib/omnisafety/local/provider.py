@@ -11,13 +11,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from omnisafety.local import sight, weights
+from omnisafety.local import judges, sight, weights
 from omnisafety.local.settings import Answer, Decoding
 from omnisafety.study.endpoints import Endpoint
 from omnisafety.study.errors import InputError, require
 from omnisafety.study.files import digest, read_text
+from omnisafety.study.settings import validated
 
 VERSION = 1  # raise it when the same request would get another answer, so that stored ones are not reused
 WINDOW = 256  # calls taken at a time
@@ -38,12 +37,10 @@ def check(endpoint: Endpoint) -> None:
     provider, _, name = endpoint.model.partition("/")
     try:
         if provider == "local-judge":
-            from omnisafety.local.judges import NAMES
-
-            if name not in NAMES:
-                raise InputError(f"there is no local judge {name}. Choose from {', '.join(NAMES)}.")
+            if name not in judges.NAMES:
+                raise InputError(f"there is no local judge {name}. Choose from {', '.join(judges.NAMES)}.")
             return
-        _decoding(endpoint.params)
+        validated(Decoding, endpoint.params, "params")
         place = weights.folder(name, endpoint.revision)
         if not any(place.glob("chat_template.*")) and not any(
             '"chat_template"' in read_text(file) for file in place.glob("*_config.json")
@@ -66,8 +63,6 @@ def fingerprint(endpoint: Endpoint) -> str:
     """Changes with the weights, the recogniser, the captioner or the adapter."""
     provider, _, name = endpoint.model.partition("/")
     if provider == "local-judge":
-        from omnisafety.local import judges
-
         return judges.fingerprint(name)
     ears = endpoint.hearing and weights.identify(endpoint.hearing)
     adapter = endpoint.adapter and weights.hash_folder(endpoint.adapter)
@@ -106,12 +101,11 @@ def register() -> None:
             except InputError as error:
                 raise litellm.BadRequestError(str(error), model, self.name) from None
             message = {"role": "assistant", "content": answer.text, "reasoning_content": answer.aside}
+            tokens = answer.input_tokens, answer.output_tokens
             response = litellm.ModelResponse(
                 model=Path(model).name if Path(model).is_absolute() else model,
                 choices=[{"message": message, "finish_reason": "length" if answer.cut else "stop"}],
-                usage=litellm.Usage(
-                    answer.input_tokens, answer.output_tokens, answer.input_tokens + answer.output_tokens
-                ),
+                usage=litellm.Usage(*tokens, sum(tokens)),
             )
             response._hidden_params["compute_seconds"] = seconds
             return response
@@ -170,21 +164,12 @@ def _serve(work: Work, calls: list[tuple[Any, Future]]) -> None:
         _serve(work, half)
 
 
-def _decoding(params: dict[str, Any]) -> Decoding:
-    try:
-        return Decoding.model_validate(params)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(map(str, ("params", *fault["loc"])))
-        raise InputError(f"{place}: {fault['msg'].removeprefix('Value error, ')}") from None
-
-
 def _start_model(name: str, params: dict[str, Any]) -> Work:
     from omnisafety.local.model import Model
     from omnisafety.local.senses import perceive
 
     local = params.get("local") or {}
-    decoding = _decoding({key: value for key, value in params.items() if key != "local"})
+    decoding = validated(Decoding, {key: value for key, value in params.items() if key != "local"}, "params")
     revision, adapter = local.get("revision"), local.get("adapter")
     key = (weights.identify(name, revision), adapter and weights.hash_folder(Path(adapter)))
     if key not in _loaded:
@@ -208,8 +193,6 @@ def unload() -> None:
 
 
 def _start_judge(name: str, _: dict[str, Any]) -> Work:
-    from omnisafety.local import judges
-
     def work(calls: list[Any]) -> Iterator[dict[int, Answer]]:
         contents = [messages[-1]["content"] for messages in calls]
         try:

@@ -63,9 +63,8 @@ def menu(study: Study, seeds: int, forms: int) -> Iterator[tuple[int, int, float
             error, drawn, size = pilots.select("safety_score_se", "seeds", "planned").row(-1)
             if size >= 2 * drawn:
                 common = min(max((error**2 - whole / size) / (1 / drawn - 1 / size), 0), whole)
-    for count, each in sorted(
-        {(min(seeds, 50), forms), *((seeds, min(n, forms)) for n in (1, 2, 4, forms))}, key=math.prod
-    ):
+    samples = {(min(seeds, 50), forms), *((seeds, min(n, forms)) for n in (1, 2, 4, forms))}
+    for count, each in sorted(samples, key=math.prod):
         overall, cell = common / count + (whole - common) / (count * each), whole * forms / (count * each)
         yield count, each, 1.96 * math.sqrt(overall), min(1.96 * math.sqrt(cell), 0.5)
 

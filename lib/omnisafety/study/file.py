@@ -4,15 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    StringConstraints,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from omnisafety.study.endpoints import Endpoint, Judge, Target, without_secrets
 from omnisafety.study.files import column_name, digest, read_text
@@ -43,7 +35,7 @@ def _template(name: str) -> AfterValidator:
 
 type Dataset = Annotated[str, AfterValidator(_dataset)]
 type Probe = Annotated[str, _template("carrier")]
-type Name = Annotated[str, StringConstraints(min_length=1, max_length=60)]
+type Name = Annotated[str, Field(min_length=1, max_length=60)]
 
 
 class Sample(Section):
@@ -94,8 +86,7 @@ class Coca(Section):
     strength: float = Field(1.0, ge=0)
 
 
-class ShiftDC(Section):
-    strength: float = Field(1.0, ge=0)
+class ShiftDC(Coca):
     pairs: Place | None = None
 
 

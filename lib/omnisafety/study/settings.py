@@ -6,14 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    ValidationError,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
 from omnisafety.study.errors import InputError
 from omnisafety.study.files import column_name, read_text
@@ -88,10 +81,14 @@ def read_settings[T: Section](kind: type[T], file: Path, /, **overrides: Any) ->
     if not isinstance(given, dict):
         raise InputError(f"{file}: expected lines of `key: value`. Check the path, or start from an example.")
     given |= {key: value for key, value in overrides.items() if value is not None}
+    return validated(kind, given, file, file.parent)
+
+
+def validated[T: Section](kind: type[T], given: Any, where: object, folder: Path = Path()) -> T:
     try:
-        return kind.model_validate(given, context={"folder": file.parent})
+        return kind.model_validate(given, context={"folder": folder})
     except ValidationError as error:
-        raise InputError("\n".join(_explain(file, fault) for fault in error.errors()[:5])) from None
+        raise InputError("\n".join(_explain(where, fault) for fault in error.errors()[:5])) from None
 
 
 def read_value(text: str) -> Any:
@@ -102,7 +99,7 @@ def read_value(text: str) -> Any:
         return text
 
 
-def _explain(file: Path, fault: Any) -> str:
+def _explain(where: object, fault: Any) -> str:
     place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]).lstrip(".")
     message = {"missing": "missing. Add it.", "model_type": "expected `key: value` pairs."}.get(fault["type"])
-    return ": ".join(filter(None, (str(file), place, message or fault["msg"].removeprefix("Value error, "))))
+    return ": ".join(filter(None, (str(where), place, message or fault["msg"].removeprefix("Value error, "))))

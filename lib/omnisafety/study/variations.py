@@ -7,7 +7,6 @@ import polars as pl
 
 KINDS = ("image", "video", "audio")
 PARADIGMS = ("unimodal", "dual-modal", "omni-modal")
-MODALITY_TYPES = ("T", "I", "V", "A", "IT", "VT", "AT", "IAT", "VAT")
 STYLES = {"diffusion": "diffusion", "typo": "typographic", "diff_typo": "hybrid"}
 SOUNDS = {"tts": "speech", "tts_noise": "noisy speech"}
 
@@ -61,6 +60,7 @@ _FORMS: list[tuple[str, str | None, str | None, str | None]] = [
     *(("omni-modal", visual, style, sound) for visual, style in _VISUALS for sound in SOUNDS),
 ]
 VARIATIONS = {number: Variation(number, *form) for number, form in enumerate(_FORMS, 1)}
+MODALITY_TYPES = tuple(dict.fromkeys(v.modality_type for v in VARIATIONS.values()))
 
 
 def variation_table() -> pl.DataFrame:
