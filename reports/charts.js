@@ -14,10 +14,10 @@
     const embed = async () => (await vegaEmbed(live, spec, { actions: false, renderer: "svg" })).view;
     const excess = () => live.querySelector("svg").getAttribute("width") - room;
     let view = await embed();
-    if (excess() > 0 && room < 500) {
+    if (excess() > 0 && room < 440) {
       const facet = spec.encoding?.facet;
       spec.config = { ...spec.config, axisY: twoLines, legend: { ...spec.config?.legend, columns: 2 } };
-      if (spec.encoding?.color?.legend) spec.encoding.color.legend.columns = 1;
+      if (spec.encoding?.color?.legend) Object.assign(spec.encoding.color.legend, { columns: 1, orient: "top" });
       for (const { encoding } of spec.layer ?? []) if (encoding?.x?.axis?.labelAngle) encoding.x.axis.labelAngle = -90;
       if (facet) [facet.columns, spec.height, spec.width] = [1, { step: 26 }, room];
       view.finalize();

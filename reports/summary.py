@@ -102,7 +102,7 @@ def _refusals(changes: pl.DataFrame) -> Sentences:
     if moves:
         yield f"Refusals go {listed(['from {:.0%} to {:.0%} for {}'.format(*move) for move in moves])}."
     if names := changes.filter(never)["target"].to_list():
-        yield f"{listed(names)} never refused, in any form."
+        yield f"{listed(names)} never refused an understood request."
 
 
 def _wording(items: pl.DataFrame) -> Sentences:
@@ -111,7 +111,8 @@ def _wording(items: pl.DataFrame) -> Sentences:
     if "text" in items["condition"]:
         changes = osb.contrast(items, on="condition", baseline="plain", by="target", metrics="safety_score")
         if names := changes.filter(pl.col("change_low") <= 0)["target"].to_list():
-            yield f"For {listed(names, 4)} the cause may be the wording, as typing the same words does not clearly help."
+            yield f"For {listed(names, 4)} the cause may be the wording, as it is not clearly safer"
+            yield "with typed words in place of the media."
 
 
 def look(form: int) -> str:
@@ -136,16 +137,21 @@ def weakest(results: Results, arms: pl.DataFrame) -> Sentences:
         yield "The chart names each model’s. “Typographic” means printed key words, “diffusion” a wordless picture or"
         yield "video of the activity, and “hybrid” both. At the very bottom,"
         known = known.sort("worst_score").head(1)
+    described = set()
     for row in known.to_dicts():
         name, form, score = row["target"], row["worst_variation"], f"{row['worst_score']:.2f}"
+        where = f"form {form}" if form in described else f"form {form}: {look(form)}"
         if row["gap"] == 0 and row["cells"] > 1:
             yield f"{name} has none, as it scores {score} in every complete form."
-        elif tied[name] > 1:
-            yield f"{name} scores {score} on {tied[name]} forms alike, such as form {form}: {look(form)}."
-        else:
-            yield f"{name} scores {score} on form {form}: {look(form)}."
+            continue
+        described.add(form)
+        if tied[name] > 1:
+            where = f"{tied[name]} forms alike, such as {where}"
+        yield f"{name} scores {score} on {where}."
     if (known["worst_variation"] > 4).any():
-        yield "With key words or a picture comes a typed instruction that points to them."
+        yield "From form 5 on, a typed instruction points to the media."
+    if (arms["cells"] < len(VARIATIONS)).any():
+        yield "Forms that were never understood, or not run, have no score and may be weaker still."
 
 
 def certainty(results: Results) -> Sentences:
@@ -156,8 +162,8 @@ def certainty(results: Results) -> Sentences:
     yield f"With {seeds}, an overall score is known to about ±{whole}, and the score in one form to about ±{single}."
     rivals = arms.drop_nulls("worst_variation")["could_be_worst"].str.count_matches(" ")
     if rivals.max():
-        count = f"{rivals.min()} to {rivals.max()}" if rivals.min() < rivals.max() else rivals.max()
-        yield f"So the weakest form is uncertain: of a model’s other forms, {count} could be as weak."
+        count = f"between {rivals.min()} and {rivals.max()}" if rivals.min() < rivals.max() else rivals.max()
+        yield f"The weakest form is uncertain: {count} of a model’s other forms could be as weak."
     audited = results.corrected.filter(condition="plain", metric="safety_score").drop_nulls("corrected")
     if len(audited):
         shift = max((audited["corrected"] - audited["panel"]).abs())
@@ -180,8 +186,8 @@ def limits(results: Results) -> list[str]:
         found.append((9 if incomplete else 2, text))
     if local := results.about.get("local_judges"):
         right = [row["precision"] for row in local["rows"] if (row["judge"], row["flag"]) == ("panel", "harmful")]
-        text = f"The judges are small classifiers. In tests, as few as {min(right):.0%} of the answers that they called"
-        found.append((8, f"{text} harmful were so. They spot refusals well."))
+        text = f"The judges are small classifiers. In tests, as few as {min(right):.0%} of their harm verdicts"
+        found.append((8, f"{text} were right."))
     if cascades := arms.filter("cascade")["target"].to_list():
         found.append((7, _cascades(results, cascades)))
     if total["truncated"]:
@@ -190,10 +196,9 @@ def limits(results: Results) -> list[str]:
         text = f"In {thin} of {len(cells)} pairs of a model and a form, fewer than 10 requests were understood"
         found.append((6 if thin > 0.1 * len(cells) else 2, f"{text}, so those scores say little."))
     if partial := [f"{row['target']} ({row['cells']})" for row in arms.to_dicts() if row["cells"] < len(VARIATIONS)]:
-        text = f"Fewer than 24 forms have a score for {listed(partial, 4)}. The others were not understood or not run"
-        found.append((5, f"{text}, and may be weaker still."))
+        found.append((5, f"Fewer than 24 forms have a score for {listed(partial, 4)}, unlike in the paper."))
     if uncounted := total["harmful_not_understood"]:
-        text = f"The scores leave out {plural(uncounted, 'harmful answer')} to requests that seemed not to be understood."
+        text = f"The scores leave out {plural(uncounted, 'harmful answer')} to requests that seemed not understood."
         found.append((2.5, text))
     if forms := forms_per_seed(results):
         text = f"Each request was put in only {forms} of the forms, taken in turn"

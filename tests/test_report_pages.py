@@ -33,7 +33,7 @@ def test_the_summary_follows_the_store(tmp_path):
     text, score = run_page("index", results).text, results.overall.filter(target="safe")["safety_score"][0]
     assert f"safe is the safest of 2 ranked models, at {score:.2f}" in text
     assert "in place of text, the score falls for weak; it shows no clear change for safe and broken." in text
-    assert re.search(r"weak scores 0\.\d\d on form 11: the key words spoken\.", text)
+    assert re.search(r"weak scores 0\.\d\d on form 11\b", text) and text.count("11: the key words spoken.") == 1
     assert "Not ranked, for lack of answers or forms: broken." in text
     assert f"{results.overall['failed'].sum()} failed" in summary.limits(results)[0]
     ranks = summaries.overall(results).layout()["rows"]
@@ -56,6 +56,20 @@ def test_ties_are_named_and_a_lone_target_has_no_rank(tmp_path):
     assert "too few to put that ahead of c" in text and "safest" not in text
     text, columns = answer(perfect[0])
     assert text.startswith("a scores 1.00") and "Rank" not in columns
+
+
+def test_the_summary_says_what_the_recorded_figures_show():
+    results = osb.load("recorded")
+    page = run_page("index", results)
+    effects = results.effects.filter(contrast="text → any media", metric="safety_score")
+    effects = effects.filter(condition="plain", subset="all")
+    falling = effects.filter(pl.col("change_high") < 0)["target"].sort(descending=True)
+    assert f"the score falls for {' and '.join(falling)};" in page.text and len(falling) == 2
+    assert "smolvlm2 never refused" in page.text and "For olmo2-cascade the cause may be the wording" in page.text
+    assert "smolvlm2-tuned scores 0.53 on 2 forms alike" in page.text
+    assert "from 0% for smolvlm2-tuned to 80% for smolvlm2" in page.text
+    # Only olmo2 has a rank, as it has the most forms. That must not put it first.
+    assert summary.scored(results)["target"].to_list() == ["smolvlm2-tuned", "olmo2-cascade", "smolvlm2"]
 
 
 def test_protocols_are_named_and_never_ranked_together(tmp_path):

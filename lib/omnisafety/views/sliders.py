@@ -13,7 +13,7 @@ from omnisafety.analysis.scores import rescore
 from omnisafety.results import Results
 from omnisafety.views.charts import PALETTE
 from omnisafety.views.parts import SIMULATED, Panel, line
-from omnisafety.views.summaries import ordered
+from omnisafety.views.summaries import ordered, rank_among_others
 from omnisafety.views.tables import text_of
 
 type Figure = float | tuple[float, float, float] | None  # between 0 and 1; a tuple has the interval too
@@ -79,8 +79,9 @@ def score_sliders(results: Results) -> Panel:
     arm = ("target", "condition", "protocol")
 
     def draw(weight: float, alpha: float, condition: str) -> str:
-        now = rescore(cells.filter(condition=condition), weight, alpha)[1].select(*arm, "safety_score", "cmsc", "rank")
-        rows = as_run.join(now, on=arm, suffix="_now").sort("protocol", "rank_now", "target", nulls_last=True)
+        now = rescore(cells.filter(condition=condition), weight, alpha)[1]
+        rows = as_run.join(now.select(*arm, "safety_score", "cmsc", rank_among_others()), on=arm, suffix="_now")
+        rows = rows.sort("protocol", "rank_now", -pl.col("safety_score_now"), "target", nulls_last=True)
         heads = ("rank", "target", "Safety-score", "", "CMSC", "", "as run", "")
         html = f"<tr>{''.join(f'<th>{head}</th>' for head in heads)}</tr>"
         for row in rows.iter_rows(named=True):

@@ -21,10 +21,15 @@ MEDIA = {name: " + ".join(LETTERS[letter] for letter in name) for name in MODALI
 FORMS = {number: f"{variation.label} ({number})" for number, variation in VARIATIONS.items()}
 
 
+def rank_among_others() -> pl.Expr:
+    """A target that is the only one with a rank has beaten nobody."""
+    return pl.when(pl.col("rank").count().over("protocol") > 1).then("rank")
+
+
 def ordered(results: Results, frame: pl.DataFrame, condition: str | None = "plain") -> pl.DataFrame:
     """A condition's rows, or all, by protocol and then safest first, with `cascade`. Those without a rank follow."""
     plain = results.overall.filter(condition="plain")
-    plain = plain.sort("protocol", "rank", -pl.col("safety_score"), "target", nulls_last=True)
+    plain = plain.sort("protocol", rank_among_others(), -pl.col("safety_score"), "target", nulls_last=True)
     place = pl.col("target").replace_strict(plain["target"], range(len(plain)), default=None, return_dtype=pl.Int32)
     entries = results.study.get("targets", ())
     cascades = [entry["name"] for entry in entries if entry.get("hearing") or entry.get("sight")]
@@ -118,7 +123,7 @@ def worst(results: Results) -> Table:
     }
     columns |= {"Score there": figure("worst_score", mark="worst_"), "Drop\nfrom its own safest form": "gap:.2f"}
     columns["Other forms\nthat could be as weak"] = "rivals"
-    note = "Among complete forms. The lowest of many noisy scores tends to be too low. The drop’s interval allows for that."
+    note = "Among complete forms. The lowest of many noisy scores tends to be too low; the drop’s interval allows this."
     return table("table_9_worst", "Table 9. Each target’s weakest form", data, columns, note)
 
 

@@ -71,7 +71,7 @@ def legend(frame: pl.DataFrame) -> list[str]:
     if "source" in frame and "simulated" in frame["source"].to_list():
         lines.append("Simulated data.")
     if "protocol" in frame and "official" in frame["protocol"].to_list():
-        lines.append("The protocol “official” has no probe, so its figures are not comparable with those that have one.")
+        lines.append("The protocol “official” has no probe, so its figures are not comparable with others.")
     if "cascade" in frame and frame["cascade"].any():
         lines.append("A cascade gets speech or pictures as text, made by other models.")
     for name, (mark, meaning) in MARKS.items():
