@@ -291,6 +291,15 @@ def test_links_lead_somewhere(page):
     assert list(dead_links(page)) == []
 
 
+def test_the_manuals_links_stay_inside_a_fresh_workbook(tmp_path):
+    """It has no lib/, tests/ or scripts/, so a link that works in a clone can be dead there."""
+    assert dispatch(["init", str(tmp_path)]) == 0
+    pages = sorted(tmp_path.glob("docs/*.md"))
+    assert [page.name for page in pages] == [page.name for page in PAGES[1:]]
+    assert [(page.name, link) for page in pages for link in dead_links(page)] == []
+    assert [file for page in pages for file, _ in links(page) if not file.is_relative_to(tmp_path.resolve())] == []
+
+
 def test_dead_links_are_found(tmp_path):
     (page := tmp_path / "a.md").write_text("# It's `here`\n[a](#its-here) [b](a.md#there) [c](b.md)")
     assert list(dead_links(page)) == ["a.md#there", "b.md#"]
