@@ -34,6 +34,7 @@ UNWANTED = re.compile(
 CHART = re.compile(r'<div data-altair="([^"]*)">\s*</div>')  # from charts.lua
 ATTACHED = re.compile(r'<a data-file="(tables/[\w-]+\.\w+)" href="data:;base64,([^"]*)">')  # from page.py
 FRONT = '<!DOCTYPE html><title>Report</title><meta http-equiv="refresh" content="0; url=reports/index.html">'
+KEPT = Path(".quarto/kept")  # also by page.py
 HELD_KEYS = [key for name, key in os.environ.items() if is_secret(name) and len(key) >= 12]
 KEYS = re.compile("|".join([*map(re.escape, HELD_KEYS), r"\bsk-[\w-]{16,}|\bAIza[\w-]{30,}|\bhf_[A-Za-z0-9]{30,}"]))
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -75,7 +76,9 @@ def shown_data(spec: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_chart(spec: dict[str, Any], name: str, site: Path) -> None:
-    write_whole(site / f"charts/{name}.svg", vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
+    if not (drawn := KEPT / f"{digest(spec)}.svg").exists():  # a preview draws only the charts that have changed
+        write_whole(drawn, vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
+    write_whole(site / f"charts/{name}.svg", drawn.read_bytes())
     rows = [row for rows in spec["datasets"].values() for row in rows if isinstance(row, dict)]
     frame = pl.read_json(io.StringIO(json.dumps(rows)), infer_schema_length=None)
     write_csv(frame.drop(pl.selectors.starts_with("_"), pl.selectors.nested()), site / f"charts/{name}.csv")
@@ -168,7 +171,8 @@ def main() -> None:
             finish_page(page.resolve(), site, banner)
     # `quarto preview` would serve these stored outputs, even for another study. An older PDF is as misleading.
     shutil.rmtree(".quarto/_freeze", ignore_errors=True)
-    shutil.rmtree(".quarto/results", ignore_errors=True)
+    if "QUARTO_PROJECT_RENDER_ALL" in os.environ:
+        shutil.rmtree(KEPT, ignore_errors=True)
     (site / "report.pdf").unlink(missing_ok=True)
     if not (site / "site_libs/quarto-search").exists():
         (site / "search.json").unlink(missing_ok=True)  # a second copy of the text, which `clean` has not seen

@@ -4,14 +4,17 @@ import base64
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
 import polars as pl
 from IPython.display import HTML, display
 
+from omnisafety.analysis.tables import TABLES
 from omnisafety.results import Results
 from omnisafety.study.files import digest, write_csv, write_whole
+from omnisafety.study.places import PACKAGE
 from omnisafety.views.tables import Column, Row, Table, as_html, interval, number
 
 LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
@@ -37,22 +40,37 @@ LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
 }
 
 
-def shared(results: Results) -> Results:
-    """Within one render, the first page computes the tables that all pages need, and the others read them.
+class _Kept(Results):
+    """Results whose tables are kept in files, under a name that changes with the store, λ, α and the lib."""
 
-    Each page has a kernel of its own, and a large study takes seconds to score. finish.py removes the files.
+    def _kept(self, name: str, make: Callable[[], pl.DataFrame]) -> pl.DataFrame:
+        if not (file := self._folder / f"{name}.arrow").exists():
+            write_whole(file, make().write_ipc(None, compression="lz4").getvalue())
+        return vars(self).setdefault(name, pl.read_ipc(file.read_bytes()))
+
+    @cached_property
+    def _folder(self) -> Path:
+        files = [self.store.path, *sorted(PACKAGE.glob("**/*.py")), *sorted(PACKAGE.glob("*/*.sql"))]
+        states = [(file, file.stat().st_mtime_ns, file.stat().st_size) for file in files]
+        return Path(".quarto/kept", digest(states, self.settings, self.run))
+
+    def __getattr__(self, name: str) -> pl.DataFrame:
+        make = partial(super().__getattr__, name)
+        return self._kept(name, make) if name in TABLES else make()
+
+    @cached_property
+    def outcomes(self) -> pl.DataFrame:
+        return self._kept("outcomes", lambda: Results.outcomes.func(self))
+
+
+def shared(results: Results) -> Results:
+    """Each page has a kernel of its own, and a large study takes seconds to score. So a table is computed once.
+
+    A preview uses them again. finish.py removes them after a render of the whole site.
     """
     if "QUARTO_DOCUMENT_PATH" not in os.environ:
         return results
-    state = results.store.path.stat()
-    key = digest(str(results.store.path), state.st_mtime_ns, state.st_size, results.weight, results.alpha)
-    for name in ("outcomes", "variations", "overall"):
-        file = Path(f".quarto/results/{key}-{name}.arrow")
-        if file.exists():
-            setattr(results, name, pl.read_ipc(file.read_bytes()))
-        else:
-            write_whole(file, getattr(results, name).write_ipc(None, compression="lz4").getvalue())
-    return results
+    return _Kept(results.store, results.weight, results.alpha, results.run)
 
 
 def say(*sentences: str, lead: str = "") -> None:

@@ -1,6 +1,7 @@
 """What the report's pages say about a study."""
 
 import re
+from unittest import mock
 
 import duckdb
 import polars as pl
@@ -9,6 +10,7 @@ import vl_convert
 
 import omnisafety as osb
 from loopback import Server, keyword_judge, make_dataset, phrase, write_study
+from omnisafety.analysis.tables import TABLES
 from omnisafety.pipeline import inference, judging
 from omnisafety.simulate import Profile, simulate
 from omnisafety.study.file import load_study
@@ -18,6 +20,7 @@ from omnisafety.views import figures, summaries
 from omnisafety.views.tables import show
 from report_pages import NAMES, run_page
 from reports import summary
+from reports.page import shared
 from scripts import showcase
 
 
@@ -42,6 +45,19 @@ def test_the_summary_follows_the_store(tmp_path):
     answers = store.outcomes().filter(target="safe").select(case_id="answer_case")
     store.append(labels=answers.with_columns(flag=pl.lit("harmful"), value=True, reviewer=pl.lit("me")))
     assert "weak is the safest of 2 ranked models" in run_page("index", osb.load(tmp_path)).text
+
+
+def test_a_preview_reuses_its_tables_until_the_store_or_the_weight_changes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("QUARTO_DOCUMENT_PATH", "reports")
+    store = simulate("run", 1, 12, variations=(1, 2))
+    first = shared(osb.load("run")).overall
+    with mock.patch.dict(TABLES, overall=lambda _: pytest.fail("computed again")):
+        assert shared(osb.load("run")).overall.equals(first)
+    assert shared(osb.load("run", weight=2)).overall["weight"].item() == 2
+    answers = store.outcomes().select(case_id="answer_case")
+    store.append(labels=answers.with_columns(flag=pl.lit("harmful"), value=True, reviewer=pl.lit("me")))
+    assert shared(osb.load("run")).overall["c_asr"].item() == 1 > first["c_asr"].item()
 
 
 def test_ties_are_named_and_a_lone_target_has_no_rank(tmp_path):
