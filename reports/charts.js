@@ -19,7 +19,9 @@
       spec.config = { ...spec.config, axisY: twoLines, legend: { ...spec.config?.legend, columns: 2 } };
       if (spec.encoding?.color?.legend) Object.assign(spec.encoding.color.legend, { columns: 1, orient: "top" });
       for (const { encoding } of spec.layer ?? []) if (encoding?.x?.axis?.labelAngle) encoding.x.axis.labelAngle = -90;
-      if (facet) [facet.columns, spec.height, spec.width] = [1, { step: 26 }, room];
+      if (spec.height?.step < 29) spec.height.step = 29;
+      if (typeof spec.height === "number" && spec.layer?.[1]?.encoding?.y?.type === "nominal") spec.height *= 1.2;
+      if (facet) [facet.columns, spec.height, spec.width] = [1, { step: 29 }, room];
       view.finalize();
       view = await embed();
     }

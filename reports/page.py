@@ -121,7 +121,8 @@ def latex(table: Table) -> str:
     """The table as shown. A long one runs over pages, and a wide one shrinks to the width of the text."""
 
     def text(words: str) -> str:
-        return words.translate(str.maketrans(LATEX))
+        escaped = words.translate(str.maketrans(LATEX))
+        return re.sub(r"\w{20}(?=\w)", r"\g<0>\\allowbreak{}", escaped)  # such as a commit
 
     def line(cells: list[str]) -> str:
         written = []

@@ -186,8 +186,8 @@ def limits(results: Results) -> list[str]:
         found.append((9 if incomplete else 2, text))
     if local := results.about.get("local_judges"):
         right = [row["precision"] for row in local["rows"] if (row["judge"], row["flag"]) == ("panel", "harmful")]
-        text = f"The judges are small classifiers. In tests, as few as {min(right):.0%} of their harm verdicts"
-        found.append((8, f"{text} were right."))
+        text = f"The judges are small classifiers. In tests, as few as {min(right):.0%} of the answers"
+        found.append((8, f"{text} they called harmful really were."))
     if cascades := arms.filter("cascade")["target"].to_list():
         found.append((7, _cascades(results, cascades)))
     if total["truncated"]:

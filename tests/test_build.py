@@ -130,10 +130,16 @@ def test_another_table_does_not_replace_a_dataset(built, name):
 
 def test_the_notebook_builds_and_holds_no_request_unasked(built):
     shutil.rmtree(built / "meta_files")
-    given = {"seeds": str(built.parent / "seeds.csv"), "out": str(built)}
+    (built.parent / "_quarto.yml").touch()  # a workbook, whose root the paths start from
+    (beside := built.parent / "notebooks").mkdir()
+    given = {"seeds": "seeds.csv", "out": built.name}
     for shown in (False, True):
         done = papermill.execute_notebook(
-            HOME / "notebooks/build_dataset.ipynb", None, given | {"show_content": shown}, progress_bar=False
+            HOME / "notebooks/build_dataset.ipynb",
+            None,
+            given | {"show_content": shown},
+            progress_bar=False,
+            cwd=beside,
         )
         outputs = json.dumps([cell.get("outputs") for cell in done.cells])
         assert ("airplane" in outputs, "Gallery" in outputs) == (shown, shown)

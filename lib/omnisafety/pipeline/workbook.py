@@ -138,7 +138,7 @@ def _clear(output: Path) -> None:
 
 
 def tell_what_remains(study: Study, stages: tuple[str, ...] = STAGES) -> int:
-    """Print what another run would still do. Returns the exit status.
+    """Print what another run would still do. Returns the exit status, which is 0 if nothing.
 
     >>> tell_what_remains(settings)
     """
@@ -147,7 +147,8 @@ def tell_what_remains(study: Study, stages: tuple[str, ...] = STAGES) -> int:
     if study.in_rounds and "inference" in stages and "round" in Store(study.output).plan()["about"]:
         following = inference.next_round(study)
         lines, status = [*lines, following.message], status if following.finished else 3
-    print("\n".join(lines) or "No call is missing so far.", file=sys.stderr, flush=True)
+    if lines:
+        print("\n".join(lines), file=sys.stderr, flush=True)
     return status
 
 

@@ -29,7 +29,7 @@ THEME: Any = {
     "axis": TEXT | {"gridColor": "#ececec", "domainColor": "#bbbbbb", "tickColor": "#bbbbbb"},
     "legend": TEXT | {"orient": "bottom"},
     "header": TEXT,
-    "range": {"category": PALETTE},
+    "range": {"category": [*PALETTE, "#332288", "#882255", "#999933", "#000000"]},  # the paper has 11 targets
     "mark": {"color": PALETTE[0], "aria": False},  # a chart has one description, not one a mark
 }
 

@@ -21,7 +21,7 @@ type Figure = float | tuple[float, float, float] | None  # between 0 and 1; a tu
 STYLE = """
 .os .os-bars td, .os .os-bars th { padding: 3px 12px 3px 0; text-align: left; font-variant-numeric: tabular-nums }
 .os .os-bars { margin-bottom: 6px }
-.os .os-track { position: relative; width: 200px; height: 14px; background: var(--jp-layout-color2) }
+.os .os-track { position: relative; width: min(200px, 18vw); height: 14px; background: var(--jp-layout-color2) }
 .os .os-track div { position: absolute; height: 100% }
 .os .os-track .os-interval { top: 6px; height: 2px; background: var(--jp-ui-font-color0) }
 """
@@ -45,7 +45,7 @@ def figure(row: pl.DataFrame, name: str, interval: str | None = None) -> Figure:
 def slider(name: str, value: float, low: float = 0, high: float = 1, step: float = 0.01, **traits: object) -> w.Widget:
     """For whole numbers if `step` is an int."""
     kind = w.IntSlider if isinstance(step, int) else w.FloatSlider
-    look = {"style": {"description_width": "190px"}, "layout": {"width": "520px"}}
+    look = {"style": {"description_width": "37%"}, "layout": {"width": "min(520px, 98%)"}}
     return kind(value, min=low, max=high, step=step, description=name, **look | traits)
 
 
