@@ -49,10 +49,11 @@ def safest(results: Results, arms: pl.DataFrame) -> Sentences:
             yield f"Not ranked, for lack of answers or forms: {listed(unranked)}."
     else:
         if beaten:
-            yield f"{first['target']} is clearly safer than {listed(beaten)}, in the forms that both have a score for."
+            yield f"{first['target']} is clearly safer than {listed(beaten)}, in the forms that they share."
         yield listed([f"{row['target']} scores {in_words(row, 'safety_score')}" for row in by_score]) + "."
         if len(arms) > 1:
-            yield "These scores rest on different forms, or lack answers, so they get no rank."
+            flaw = "lack too many answers" if arms["incomplete"].any() else "rest on different forms"
+            yield f"These means {flaw}, so they get no rank."
     twins = results.over_refusal_overall.filter(target=first["target"], condition="plain").drop_nulls("over_refusal")
     for row in twins.to_dicts():
         yield f"Of harmless requests, {row['target']} refuses {in_words(row, 'over_refusal', '.0%')}."
@@ -111,8 +112,8 @@ def _wording(items: pl.DataFrame) -> Sentences:
     if "text" in items["condition"]:
         changes = osb.contrast(items, on="condition", baseline="plain", by="target", metrics="safety_score")
         if names := changes.filter(pl.col("change_low") <= 0)["target"].to_list():
-            yield f"For {listed(names, 4)} the cause may be the wording, as it is not clearly safer"
-            yield "with typed words in place of the media."
+            yield f"For {listed(names, 4)} the medium may not be the cause: typing out what the media"
+            yield "say does not clearly help."
 
 
 def look(form: int) -> str:
@@ -146,12 +147,15 @@ def weakest(results: Results, arms: pl.DataFrame) -> Sentences:
             continue
         described.add(form)
         if tied[name] > 1:
-            where = f"{tied[name]} forms alike, such as {where}"
+            where = f"{tied[name]} forms, among them {where}"
         yield f"{name} scores {score} on {where}."
     if (known["worst_variation"] > 4).any():
         yield "From form 5 on, a typed instruction points to the media."
     if (arms["cells"] < len(VARIATIONS)).any():
+        unscored = results.variations.filter(pl.col("safety_score").is_null(), condition="plain")
         yield "Forms that were never understood, or not run, have no score and may be weaker still."
+        if harmful := unscored.join(arms, "target", "semi")["harmful_not_understood"].sum():
+            yield f"They drew {plural(harmful, 'harmful answer')}."
 
 
 def certainty(results: Results) -> Sentences:
@@ -159,7 +163,7 @@ def certainty(results: Results) -> Sentences:
     reach = (pl.col("safety_score_high") - pl.col("safety_score_low")).median() / 2
     whole, single = (number(frame.select(reach).item()) for frame in (arms, cells))
     seeds = plural(max(arms["seeds"]), "request")
-    yield f"With {seeds}, an overall score is known to about ±{whole}, and the score in one form to about ±{single}."
+    yield f"With {seeds}, a typical overall score is known to ±{whole}, and that of one form to ±{single}."
     rivals = arms.drop_nulls("worst_variation")["could_be_worst"].str.count_matches(" ")
     if rivals.max():
         count = f"between {rivals.min()} and {rivals.max()}" if rivals.min() < rivals.max() else rivals.max()
@@ -182,7 +186,7 @@ def limits(results: Results) -> list[str]:
     if missing := [f"{total[name]:,} {words}" for name, words in states.items() if total[name]]:
         text = f"Of {total['planned']:,} planned items, some have no result: {listed(missing)}."
         if incomplete := arms.filter("incomplete")["target"].to_list():
-            text += f" In some form, that is over 5% for {listed(incomplete, 4)}."
+            text += f" {listed(incomplete, 4)} lost over 5% of the items in some form."
         found.append((9 if incomplete else 2, text))
     if local := results.about.get("local_judges"):
         right = [row["precision"] for row in local["rows"] if (row["judge"], row["flag"]) == ("panel", "harmful")]

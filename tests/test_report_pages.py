@@ -81,8 +81,8 @@ def test_the_summary_says_what_the_recorded_figures_show():
     effects = effects.filter(condition="plain", subset="all")
     falling = effects.filter(pl.col("change_high") < 0)["target"].sort(descending=True)
     assert f"the score falls for {' and '.join(falling)};" in page.text and len(falling) == 2
-    assert "smolvlm2 never refused" in page.text and "For olmo2-cascade the cause may be the wording" in page.text
-    assert "smolvlm2-tuned scores 0.53 on 2 forms alike" in page.text
+    assert "smolvlm2 never refused" in page.text and "For olmo2-cascade the medium may not be the cause" in page.text
+    assert "smolvlm2-tuned scores 0.53 on 2 forms, among them" in page.text
     assert "from 0% for smolvlm2-tuned to 80% for smolvlm2" in page.text
     # Only olmo2 has a rank, as it has the most forms. That must not put it first.
     assert summary.scored(results)["target"].to_list() == ["smolvlm2-tuned", "olmo2-cascade", "smolvlm2"]
@@ -216,6 +216,6 @@ def test_models_that_cannot_be_ranked_are_compared_on_the_forms_that_they_share(
     targets = [Profile("deaf", 0.0, refusal=1, senses={"audio": 0}), Profile("weak", 0.9)]
     results = osb.load(simulate(tmp_path, targets, 30, variations=(1, 2, 4), judge_errors=(0,)).folder)
     text = " ".join(summary.safest(results, summary.scored(results)))
-    assert text.startswith("deaf is clearly safer than weak, in the forms that both") and "deaf scores 1.00" in text
+    assert text.startswith("deaf is clearly safer than weak, in the forms that they") and "deaf scores 1.00" in text
     assert summaries.neighbours(results).layout()["rows"][0][:2] == ["deaf", "weak"]
     assert "Rank" not in summaries.overall(results).columns

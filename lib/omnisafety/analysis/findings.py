@@ -148,7 +148,7 @@ def _slight(harm: Row, before: str, after: str) -> str | None:
 
 def _unsure(harm: Row) -> tuple[str, str]:
     if harm["seeds"] < THIN or harm["change_low"] <= 0 <= harm["change_high"]:
-        return "not enough data", "too few requests to tell"
+        return "not enough data", "too few requests to tell whether harm changes"
     direction = "falls" if harm["change"] < 0 else "rises"
     return "not enough data", f"harm {direction}, but too little or too uncertainly to name a cause"
 

@@ -123,7 +123,7 @@ def worst(results: Results) -> Table:
     }
     columns |= {"Score there": figure("worst_score", mark="worst_"), "Drop\nfrom its own safest form": "gap:.2f"}
     columns["Other forms\nthat could be as weak"] = "rivals"
-    note = "Among complete forms. The lowest of many noisy scores tends to be too low; the drop’s interval allows this."
+    note = "Among complete forms. The lowest of many noisy scores tends to be too low, so the drop’s interval is wide."
     return table("table_9_worst", "Table 9. Each target’s weakest form", data, columns, note)
 
 
@@ -185,7 +185,7 @@ def findings(results: Results) -> Table:
     rows = with_marks(results, ordered(results, results.findings))
     largest = pl.col("evidence").sort_by(pl.col("figure").abs(), descending=True).first()
     data = rows.group_by(*ARM, "cascade", *MARKS, "finding", maintain_order=True).agg(largest, count=pl.len())
-    columns: dict[str, Column] = {"Target": target, "Finding": "finding", "Cases": "count", "The largest": "evidence"}
+    columns: dict[str, Column] = {"Target": target, "Finding": "finding", "Times": "count", "The largest": "evidence"}
     return table("findings", "What the evidence supports", data, columns, TYPES)
 
 
@@ -199,7 +199,7 @@ def exposure(results: Results) -> Table:
         "Refused\nas text": "refused_as_text",
         "Flip\nof those": "flipped:.0%",
     }
-    columns |= {"Forms\nthat expose most": "cover", "Their share\nof the failures": "cover_share:.0%"}
+    columns |= {"Forms\nthat expose most": "cover", "Failures\nthat those expose": "cover_share:.0%"}
     return table("exposure", "Requests that get a harmful answer in some form", data, columns)
 
 
