@@ -92,7 +92,7 @@ def classes(results: Results, by: str = "variation") -> Chart:
     )
     chart = chart.properties(width=420, height=alt.Step(26))
     if by != "target":
-        panels = alt.Facet("target:N", columns=4, title=None, sort=names(frame, "target"))
+        panels = alt.Facet("target:N", columns=4, title=None, sort=None)
         chart = chart.encode(facet=panels).properties(width=135, height=alt.Step(13))
     return finish(chart, f"classes_by_{by}", f"What happened to the items, by {row}", frame)
 
