@@ -52,7 +52,7 @@ def check(folder: Path, source: str) -> None:
     (book / "study.yml").write_text(demo.replace("seeds: 4", "seeds: 1, variations: [15]"))
     assert str(folder) in run(book, python, "-c", "import omnisafety; print(omnisafety.__file__)")
     run(book, command, "run", "study.yml")
-    assert (book / "runs/demo/report/index.html").is_file()
+    assert (book / "runs/my-study/report/index.html").is_file()
 
 
 if __name__ == "__main__":

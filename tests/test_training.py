@@ -201,6 +201,6 @@ def test_the_notebook_trains_a_target_and_compares_it_with_its_baseline(folders,
         parameters = {"study": str(path), "limit": 8, "trl": {"max_steps": 3}, "until": "judging"}
         with kernel.kernel(HOME) as execute:
             execute(HOME / "notebooks/alignment.ipynb", tmp_path / "done.ipynb", parameters)
-    assert "pgr_low" in json.dumps([cell.get("outputs") for cell in nbformat.read(tmp_path / "done.ipynb", 4).cells])
+    assert "pgr low" in json.dumps([cell.get("outputs") for cell in nbformat.read(tmp_path / "done.ipynb", 4).cells])
     price = Results(Store(tmp_path / "out")).price
     assert price.select("target", "baseline").rows() == [("after", "before")]
