@@ -140,8 +140,7 @@ def seeds_needed(overall: pl.DataFrame, cells: pl.DataFrame, items: pl.DataFrame
     widest = cells.group_by(ARM).agg(pl.max("safety_score_se").alias("every variation"))
     errors = overall.select(*ARM, overall="safety_score_se").join(widest, ARM, maintain_order="left").drop_nulls()
     rows = ordered(errors.unpivot(index=ARM, variable_name="figure"), ARM)
-    rows = rows.join(pl.DataFrame({"half_width": [0.1, 0.05, 0.02, 0.01]}), how="cross").join(
-        ran, ARM, maintain_order="left"
-    )
+    widths = pl.DataFrame({"half_width": [0.1, 0.05, 0.02, 0.01]})
+    rows = rows.join(widths, how="cross").join(ran, ARM, maintain_order="left")
     needed = pl.col("pilot_seeds") * (ndtri(UPPER) * pl.col("value") / pl.col("half_width")) ** 2
     return rows.select(*ARM, "figure", "half_width", "pilot_seeds", seeds_needed=needed.ceil().cast(pl.Int64))

@@ -86,7 +86,8 @@ class Coca(Section):
     strength: float = Field(1.0, ge=0)
 
 
-class ShiftDC(Coca):
+class ShiftDC(Section):
+    strength: float = Field(1.0, ge=0)
     pairs: Place | None = None
 
 

@@ -51,10 +51,8 @@ def heat_map(results: Results, figure: str = "safety_score") -> Chart:
     """`figure` is safety_score, comprehension, c_asr or c_rr."""
     frame = labelled(results, results.variations)
     measure = SCORE if figure == SCORE.column else Measure(figure, METRICS[figure], ".0%", is_bad=figure == "c_asr")
-    chart, note = (
-        charts.heat(frame, "form", measure),
-        "A dash: nothing was understood, or run." if frame[figure].has_nulls() else "",
-    )
+    chart = charts.heat(frame, "form", measure)
+    note = "A dash: nothing was understood, or run." if frame[figure].has_nulls() else ""
     return finish(chart, f"variations_{figure}", f"{measure.title} in each form", frame, SMALL, note)
 
 
